@@ -1,0 +1,1 @@
+"""What an op computes: dtypes, expression graphs and specs. Nothing here knows of C."""

@@ -1,0 +1,79 @@
+"""A set of specs that may call each other: the built-in ones, or a user's on top of them."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache, partial
+
+from kgen.spec import dtypes, loader
+from kgen.spec.dtypes import DType
+from kgen.spec.errors import SpecError
+from kgen.spec.expression import Scope, check_arity
+from kgen.spec.graph import Graph, Node
+from kgen.spec.loader import SpecFile
+from kgen.spec.model import Computation, Elemwise, Spec
+
+_BUILTIN_FOLDER = os.path.join(os.path.dirname(__file__), "builtin")
+
+
+class Catalog:
+    def __init__(self, files: Iterable[SpecFile]) -> None:
+        self.files = tuple(files)
+        self.specs: dict[str, Spec] = {}
+        lower_case: dict[str, Spec] = {}  # names become file names, which may ignore case
+        for spec in (spec for file in self.files for spec in loader.parse(file)):
+            twin = lower_case.setdefault(spec.name.lower(), spec)
+            if twin is not spec:
+                problem = f"the name {spec.name!r} is taken by [{twin.table}] in {twin.file}"
+                raise SpecError(problem, spec.file, spec.table)
+            self.specs[spec.name] = spec
+
+    def __iter__(self) -> Iterator[Spec]:
+        return iter(self.specs.values())
+
+    def scope(self, spec: Computation, graph: Graph, dtype: DType, values: dict[str, Node], depth: int = 0) -> Scope:
+        let = {name: partial(entry.__getitem__, dtype) for name, entry in spec.let.items()}
+        return Scope(graph, dtype, values, let, _Callees(self, spec), depth)
+
+
+class _Callees:
+    """The elementwise ops that one spec can call: its catalog's, then the built-in ones."""
+
+    def __init__(self, catalog: Catalog, caller: Spec) -> None:
+        self._catalog, self._caller = catalog, caller
+
+    def names(self) -> Sequence[str]:
+        return [spec.name for spec in (*self._catalog, *builtin()) if isinstance(spec, Elemwise)]
+
+    def inline(self, name: str, caller: Scope, args: Sequence[Node]) -> Node | None:
+        catalog = self._catalog
+        if name not in catalog.specs or name == self._caller.name:
+            catalog = builtin()
+        spec = catalog.specs.get(name)
+        if not isinstance(spec, Elemwise):
+            return None
+        check_arity(name, len(spec.args), args)
+        if len(spec.expr) > 1:
+            raise SpecError(f"{name} has several outputs, so an expression cannot call it")
+        common = dtypes.promote(*(arg.dtype for arg in args))
+        dtype = spec.resolve(common)
+        if dtype is None:
+            raise SpecError(f"{name} does not take {common}; cast first, as in {spec.dtypes[0]}(x)")
+        values = {arg: caller.graph.cast(node, dtype) for arg, node in zip(spec.args, args, strict=True)}
+        scope = catalog.scope(spec, caller.graph, dtype, values, caller.depth + 1)
+        try:
+            return scope.result(spec.expr[0][dtype])
+        except SpecError as error:
+            raise SpecError(error.problem) from None  # the place is the caller's
+
+
+@cache
+def builtin() -> Catalog:
+    names = sorted(name for name in os.listdir(_BUILTIN_FOLDER) if name.endswith(".toml"))
+    return Catalog(loader.read(os.path.join(_BUILTIN_FOLDER, name)) for name in names)
+
+
+@cache
+def casts() -> Catalog:
+    """An op `as_<dtype>` for each dtype. The runtime converts tiles with them."""
+    table = '[elemwise.as_{0}]\ndtypes = ["float", "int", "bool"]\nargs = ["x"]\nexpr = "{0}(x)"\n'
+    return Catalog([SpecFile("casts.toml", "".join(map(table.format, dtypes.DTYPES)))])

@@ -1,0 +1,121 @@
+"""Specs: one frozen record for each op. docs/specs.md says what the fields mean."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import ClassVar, Generic, NamedTuple, TypeVar
+
+from kgen.spec import dtypes
+from kgen.spec.dtypes import DType
+from kgen.spec.errors import SpecError
+
+T = TypeVar("T")
+
+SOLE_FIELD = "value"  # the name of a state's field where the spec gives it none
+
+
+@dataclass(frozen=True)
+class ByDType(Generic[T]):
+    """A value that may differ by dtype. Of the entries that hold a dtype, the narrowest counts."""
+
+    entries: tuple[tuple[tuple[DType, ...], T], ...] = ()
+
+    def get(self, dtype: DType) -> T | None:
+        matches = [entry for entry in self.entries if dtype in entry[0]]
+        return min(matches, key=lambda entry: len(entry[0]))[1] if matches else None
+
+    def __getitem__(self, dtype: DType) -> T:
+        value = self.get(dtype)
+        if value is None:
+            raise SpecError(f"there is no entry for {dtype}; add one, or drop it from dtypes")
+        return value
+
+
+Expression = ByDType[str]
+
+
+class Shape(NamedTuple):
+    """Extents of an (A, B, C) view that a kernel holds as constants. None stands for any."""
+
+    B: int | None = None
+    C: int | None = None
+
+    def matches(self, length: int, columns: int) -> bool:
+        return self.B in (None, length) and self.C in (None, columns)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Spec:
+    family: ClassVar[str]
+
+    name: str
+    dtypes: tuple[DType, ...]
+    doc: str = ""
+    file: str = ""
+    table: str = ""  # where it stands in the file: "reduce.arg_extreme" for argmax
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Computation(Spec):
+    """What the specs with expressions have in common."""
+
+    args: tuple[str, ...]
+    let: Mapping[str, Expression] = field(default_factory=dict)
+    promote: ByDType[DType] = field(default_factory=ByDType)
+    megdnn: str = ""
+
+    def resolve(self, common: DType, *, promote: bool = True) -> DType | None:
+        """The dtype in which the op takes operands of dtype `common`, if it takes them."""
+        common = dtypes.default(common)
+        if promote:
+            common = self.promote.get(common) or common
+        if common not in self.dtypes and all(dtype.is_float for dtype in self.dtypes):
+            common = dtypes.as_float(common)
+        return common if common in self.dtypes else None
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Elemwise(Computation):
+    family = "elemwise"
+
+    expr: tuple[Expression, ...]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Fold(Computation):
+    """A reduction or a scan."""
+
+    init: Mapping[str, Expression]
+    read: Mapping[str, Expression]
+    apply: Mapping[str, Expression]
+    write: tuple[Expression, ...]
+    commutative: bool = False
+    carry: DType | None = None
+    shapes: tuple[Shape, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Reduce(Fold):
+    family = "reduce"
+
+    empty: str = "init"
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Scan(Fold):
+    family = "scan"
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Diag(Spec):
+    family = "diag"
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Mesh(Spec):
+    family = "mesh"
+
+    action: str
+    batched: bool = False
+
+
+FAMILIES: dict[str, type[Spec]] = {cls.family: cls for cls in (Elemwise, Reduce, Scan, Diag, Mesh)}

@@ -1,0 +1,123 @@
+"""A spec for one dtype, as typed graphs. Making one finds the mistakes in its expressions."""
+
+from collections.abc import Mapping, Sequence
+
+from kgen.spec import dtypes
+from kgen.spec.catalog import Catalog
+from kgen.spec.dtypes import INT64, WEAK_INT, DType
+from kgen.spec.errors import SpecError
+from kgen.spec.fields import MAX_OPERANDS
+from kgen.spec.graph import Function, Graph, Node
+from kgen.spec.model import SOLE_FIELD, Computation, Elemwise, Expression, Fold, Scan
+
+State = Mapping[str, DType]
+
+
+class Program:
+    """`stored` gives the dtype of each argument in memory, where that isn't `dtype`."""
+
+    def __init__(self, catalog: Catalog, spec: Computation, dtype: DType, stored: Sequence[DType] = ()) -> None:
+        self.graph = Graph()
+        self.inputs = dict(zip(spec.args, stored or [dtype] * len(spec.args), strict=True))
+        self._catalog, self._spec, self._dtype = catalog, spec, dtype
+        self._leaves = {name: self.graph.input(name, kind) for name, kind in self.inputs.items()}
+
+    def _function(
+        self,
+        key: str,
+        expressions: Mapping[str, Expression],
+        values: dict[str, Node],
+        state: State | None = None,
+    ) -> Function:
+        """The expressions under one key of the spec. Given a `state`, they are its fields."""
+        spec, results = self._spec, {}
+        scope = self._catalog.scope(spec, self.graph, self._dtype, values)
+        for name, expression in expressions.items():
+            try:
+                text = expression[self._dtype]
+                results[name] = self._fit(scope.evaluate(text), state[name]) if state else scope.result(text)
+            except SpecError as error:
+                field = key if name == SOLE_FIELD or key in ("expr", "write") else f"{key}.{name}"
+                problem = f"{error.problem} (for {self._dtype})"
+                raise SpecError(problem, spec.file, spec.table, error.field or field) from None
+        return Function(results, scope.names)
+
+    def _fit(self, node: Node, dtype: DType) -> Node:
+        literal_fits = node.dtype.is_weak and (dtype.is_float or not node.dtype.is_float)
+        if not literal_fits and not dtypes.can_cast(node.dtype, dtype):
+            raise SpecError(f"it gives {node.dtype}, but read makes the field {dtype}")
+        return self.graph.cast(node, dtype)
+
+    def _outputs(self, key: str, expressions: Sequence[Expression]) -> dict[str, Expression]:
+        spec = self._spec
+        if len(spec.args) + len(expressions) > MAX_OPERANDS:
+            problem = f"an op may have at most {MAX_OPERANDS} arguments and outputs together"
+            raise SpecError(problem, spec.file, spec.table, key)
+        if len(expressions) == 1:
+            return {"out": expressions[0]}
+        return {f"out{number}": expression for number, expression in enumerate(expressions)}
+
+
+class MapProgram(Program):
+    def __init__(self, catalog: Catalog, spec: Elemwise, dtype: DType, stored: Sequence[DType] = ()) -> None:
+        super().__init__(catalog, spec, dtype, stored)
+        self.function = self._function("expr", self._outputs("expr", spec.expr), self._leaves)
+        self.outputs = self.function.dtypes
+
+
+class FoldProgram(Program):
+    """`init`, `apply` and `write` take the state's dtypes, since a kernel may hold it in others."""
+
+    def __init__(self, catalog: Catalog, spec: Fold, dtype: DType, stored: Sequence[DType] = ()) -> None:
+        super().__init__(catalog, spec, dtype, stored)
+        self.spec = spec
+        self.index = self.graph.input("index", INT64)
+        self._count = self.graph.uniform("count", WEAK_INT)
+        elements = {name: self.graph.cast(leaf, dtype) for name, leaf in self._leaves.items()}
+        values = elements | {"index": self.index, "count": self._count}
+        self.read = self._function("read", {name: spec.read[name] for name in spec.init}, values)
+        self.state = self.read.dtypes
+        self.outputs = self._write(self.state).dtypes
+
+    def init(self, state: State) -> Function:
+        return self._function("init", self.spec.init, {}, state)
+
+    def apply(self, state: State) -> Function:
+        values = {
+            f"{side}.{name}": self.graph.input(f"{side}.{name}", dtype)
+            for side in "ab"
+            for name, dtype in state.items()
+        }
+        if len(state) == 1:
+            values |= dict(zip("ab", values.values(), strict=True))
+        return self._function("apply", {name: self.spec.apply[name] for name in state}, values, state)
+
+    def write(self, state: State) -> Function:
+        results, names = self._write(state)
+        return Function({k: self.graph.cast(results[k], v) for k, v in self.outputs.items()}, names)
+
+    def _write(self, state: State) -> Function:
+        values = {"count": self._count} | ({"index": self.index} if isinstance(self.spec, Scan) else {})
+        for name, dtype in state.items():
+            field = self.graph.input(f"a.{name}", dtype)
+            values[name] = self.graph.cast(field, dtypes.promote(dtype, self.state[name]))
+        return self._function("write", self._outputs("write", self.spec.write), values)
+
+    @property
+    def carried_state(self) -> State:
+        """The state in which blocks are combined."""
+        carry = self.spec.carry
+        return {name: carry if carry and own.is_float else own for name, own in self.state.items()}
+
+
+def check(catalog: Catalog) -> None:
+    """Raise the first mistake in any expression of the catalog, for any of its dtypes."""
+    for spec in catalog:
+        for dtype in spec.dtypes:
+            if isinstance(spec, Elemwise):
+                MapProgram(catalog, spec, dtype)
+            elif isinstance(spec, Fold):
+                program = FoldProgram(catalog, spec, dtype)
+                for state in (program.state, program.carried_state):
+                    for function in (program.init, program.apply, program.write):
+                        function(state)
