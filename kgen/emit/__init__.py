@@ -1,0 +1,1 @@
+"""Turns kernels into text, and a catalog into a package on disk."""

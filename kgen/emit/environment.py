@@ -1,0 +1,40 @@
+"""The jinja2 environment."""
+
+from functools import cache
+from typing import Any
+
+import jinja2
+
+from kgen.emit import lanes
+from kgen.resources import TEMPLATES
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(TEMPLATES),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+        auto_reload=False,
+    )
+    environment.globals.update(
+        for_each=lanes.for_each,
+        numbers=lanes.NUMBERS,
+        signed=[lane for lane in lanes.NUMBERS if lane.dtype.kind == "i"],
+        integers=[lane for lane in lanes.NUMBERS if lane.dtype.is_integer],
+        floats=[lanes.F32, lanes.F64],
+        conversions=list(lanes.conversions()),
+    )
+    environment.filters["each"] = _each
+    return environment
+
+
+def _each(items: list[Any], pattern: str, separator: str = ", ") -> str:
+    """`pattern` for each item, joined. Its fields are the item's attributes."""
+    return separator.join(pattern.format(**item._asdict()) for item in items)
+
+
+def render(template: str, /, **values: Any) -> str:
+    return _environment().get_template(template).render(values)

@@ -1,0 +1,83 @@
+"""The decisions behind a reduce or scan kernel, as plain values for its templates."""
+
+from typing import Any, NamedTuple
+
+from kgen.emit import spellings
+from kgen.emit.lanes import Lane, convert, lane_of, signed
+from kgen.emit.printer import Body, print_function
+from kgen.plan.kernels import Kernel
+from kgen.spec.dtypes import INT32, INT64
+from kgen.spec.graph import Function
+from kgen.spec.model import Reduce
+from kgen.spec.positions import assume_in_order, position_fields
+from kgen.spec.programs import FoldProgram
+
+
+class Field(NamedTuple):
+    key: str  # in the spec
+    name: str  # in C
+    lane: Lane
+    carried: Lane
+
+    @property
+    def widened(self) -> str:
+        return convert(f"a.{self.name}", self.lane, self.carried)
+
+    @property
+    def narrowed(self) -> str:
+        return convert(f"a.{self.name}", self.carried, self.lane)
+
+
+def describe(kernel: Kernel, program: FoldProgram) -> dict[str, Any]:
+    spec, graph, read = program.spec, program.graph, program.read
+    is_reduce = isinstance(spec, Reduce)
+    positions = position_fields(program) if is_reduce else []
+    short = dict.fromkeys(_narrowable(program, positions) if not kernel.long else [], INT32)
+    read = Function({**read.results, **dict.fromkeys(short, graph.input("index", INT32))}, read.names)
+    state, carried = {**program.state, **short}, {**program.carried_state, **short}
+    fields = [Field(key, spellings.name(key), lane_of(state[key]), lane_of(carried[key])) for key in state]
+
+    apply = program.apply(state)
+    write = program.write(carried if is_reduce else state)
+    append = assume_in_order(graph, apply, positions) if positions and spec.commutative else apply
+    bodies = {
+        "init": print_function(program.init(state)),
+        "read": print_function(read),
+        "apply": print_function(apply),
+        "append": print_function(append),
+        "combine": print_function(program.apply(carried)),
+        "write": print_function(write, stored=True),
+    }
+    outer = [bodies["combine"], bodies["write"]] if is_reduce else [bodies["combine"]]
+    loaded = [lane_of(dtype).size for dtype in program.inputs.values()]
+    widest = max(*loaded, *(_widest(body, any(body is other for other in outer)) for body in bodies.values()))
+    widens = any(field.lane != field.carried for field in fields)
+    index = lane_of(INT32 if short else INT64) if read.uses("index") or write.uses("index") else None
+    return {
+        **bodies,
+        "headers": sorted({header for body in bodies.values() for header in body.headers}),
+        "widest": widest,
+        "lane": signed(widest),
+        "fields": fields,
+        "has_append": bodies["append"] != bodies["apply"],
+        "in_blocks": bool(spec.carry) and any(dtype.is_float for dtype in state.values()),
+        "widens": widens,
+        "halves": any(body.widest > widest for body in outer),
+        "index": index,
+        "index_along": f", lanes_{index}() + ({index.ctype})(t.index + i)" if index else "",
+        "index_across": f", splat_{index}(({index.ctype})(t.index + i))" if index else "",
+        "uses_count": read.uses("count") or (write.uses("count") and not is_reduce),
+        "ordered": not is_reduce or not spec.commutative or read.uses("index"),
+        "cost": read.cost + append.cost + (0 if is_reduce else write.cost + 8 * apply.cost),
+    }
+
+
+def _narrowable(program: FoldProgram, positions: list[str]) -> list[str]:
+    """The position fields, unless something else in `read` needs `index` as the int64 that it is."""
+    others = {key: node for key, node in program.read.results.items() if key not in positions}
+    return [] if Function(others, {}).uses("index") else positions
+
+
+def _widest(body: Body, runs_rarely: bool) -> int:
+    """Outside the inner loop, 8-byte values can go half a vector at a time."""
+    return max(body.least_widest, min(body.widest, 4) if runs_rarely else body.widest)

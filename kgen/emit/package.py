@@ -1,0 +1,57 @@
+"""The files of a generated package."""
+
+import json
+import os
+from collections.abc import Iterator, Sequence
+
+from kgen import resources
+from kgen.emit import c, python
+from kgen.plan.kernels import Kernel
+from kgen.spec.catalog import Catalog
+from kgen.stamp import FORMAT_VERSION, stamp
+
+SUBFOLDERS = ("c", "specs")
+
+
+def package_files(catalog: Catalog, kernels: Sequence[Kernel]) -> dict[str, str]:
+    """Text by path. The Python module comes last, so that a first run that is cut short has none."""
+    files = {f"c/{kernel.path}": c.kernel_source(catalog, kernel) for kernel in kernels}
+    for path, origin, body in (*_shared_c(), *_python(catalog, kernels)):
+        files[path] = stamp(path, origin, body)
+    return files
+
+
+def _shared_c() -> Iterator[tuple[str, str, str]]:
+    folder = os.path.join(resources.TEMPLATES, "c")
+    for template in resources.files_under(folder):
+        if template.startswith(("include/", "runtime/")):
+            path = template.removesuffix(".j2")
+            body = resources.read_text(folder, path) if path == template else c.header_source(path)
+            yield f"c/{path}", f"templates/c/{template}", body
+
+
+def _python(catalog: Catalog, kernels: Sequence[Kernel]) -> Iterator[tuple[str, str, str]]:
+    names: list[str] = []
+    for file in catalog.files:
+        name = "".join(character if character.isalnum() or character in "._-" else "_" for character in file.name)
+        names.append(name if name.lower() not in map(str.lower, names) else f"{len(names)}_{name}")
+        yield f"specs/{names[-1]}", name, file.text
+    manifest = f"format = {FORMAT_VERSION}\nspecs = {json.dumps(names, ensure_ascii=False)}\n"
+    yield "manifest.toml", "the specs", manifest
+    yield "py.typed", "the specs", ""
+    yield "__init__.py", "the specs", '"""A package of kernels. `from . import ops` gives their functions."""\n'
+    specs = list(dict.fromkeys(kernel.spec for kernel in kernels))
+    title = "Ops that run the C sources in this folder."
+    yield (
+        "ops.py",
+        "the specs and templates/python/ops.py.j2",
+        python.module_source(specs, title, "open_folder(__file__)"),
+    )
+
+
+def builtin_module(catalog: Catalog) -> str:
+    """kgen/ops.py."""
+    body = python.module_source(
+        list(catalog), "The built-in ops, rendered and compiled on first use.", "open_builtin()"
+    )
+    return stamp("ops.py", "the built-in specs and templates/python/ops.py.j2", body)

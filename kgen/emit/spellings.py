@@ -1,0 +1,68 @@
+"""How the C target spells each primitive, a constant and a name."""
+
+import math
+import re
+from typing import NamedTuple
+
+from kgen.emit.lanes import Lane
+from kgen.spec.dtypes import FLOAT32
+from kgen.spec.graph import Node
+
+INFIX = {"+", "-", "*", "/", "&", "|", "^", "<", "<=", ">", ">=", "==", "!="}
+PREFIX = {"neg": "-", "~": "~"}
+
+_FUNCTIONS = {"//": "floor_divide", "%": "remainder", "**": "power", "<<": "shift_left", ">>": "shift_right"}
+_FLOAT_HEADERS = {
+    "exp": ("exp", "expm1", "sigmoid", "silu", "sinh", "cosh", "tanh"),
+    "log": ("log", "log1p"),
+    "trig": ("sin", "cos", "tan", "asin", "acos", "atan2"),
+    "erf": ("erf", "erfc", "erfinv", "erfcinv", "normal_cdf"),
+    "power": ("**", "fmod", "%", "//"),
+}
+_THROUGH_FLOAT64 = {"sin", "cos", "tan", "erfc", "**", "fmod", "%", "//"}
+
+
+class Call(NamedTuple):
+    function: str
+    header: str  # under math/, unless kernel.h has it
+    widest: int  # the least KGEN_WIDEST for which it exists
+
+
+def call(op: str, lane: Lane) -> Call:
+    function = f"{_FUNCTIONS.get(op, op)}_{lane}"
+    if lane.dtype.is_float:
+        header = next((name for name, ops in _FLOAT_HEADERS.items() if op in ops), "")
+        return Call(function, header, 8 if op in _THROUGH_FLOAT64 else 4)
+    divides_as_float = op in ("//", "%") and lane.size < 8
+    return Call(function, "", max(4, 2 * lane.size) if divides_as_float else 1)
+
+
+def literal(node: Node, lane: Lane) -> str:
+    """A constant as a C scalar. True is a mask: -1."""
+    value = node.value
+    if isinstance(value, bool):
+        return str(-value)
+    if not lane.dtype.is_float:
+        lowest, highest = lane.dtype.limits
+        if value == highest or value == lowest != 0:
+            return f"{lane.dtype.name.upper()}_{'MAX' if value > 0 else 'MIN'}"
+        return f"{value}{'u' * (lane.dtype.kind == 'u' and value >= 2**31)}"
+    if not math.isfinite(value):
+        return "KGEN_NAN" if math.isnan(value) else f"{'-' * (value < 0)}KGEN_INFINITY"
+    return f"{FLOAT32.numpy.type(value)!s}f" if lane.dtype == FLOAT32 else repr(value)
+
+
+_TAKEN = set(
+    """alignas alignof asm auto bool break case char const constexpr continue default do double else
+    enum extern false float for goto if inline int linux long memcpy nullptr register restrict return
+    short signed sizeof static static_assert struct switch thread_local true typedef typeof union unix
+    unsigned void volatile while
+    a b buffer compute count done first i last map_row n out part r result results row rows run state
+    t vectors wide""".split()  # noqa: SIM905
+)
+_PLAIN = re.compile(r"(?!kgen|(v[fiu]|t|out)\d+$|.*_(t|bool)$)[a-z]+\d*(_[a-z]+)*")
+
+
+def name(given: str) -> str:
+    """A spec's name as a C name. Those that C or a template might use gain an underscore."""
+    return given if _PLAIN.fullmatch(given) and given not in _TAKEN else f"{given}_"

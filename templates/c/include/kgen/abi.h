@@ -1,0 +1,109 @@
+// The contract between kernels and the runtime.
+//
+// A kernel is the inner loops of one op for one dtype. It exports one descriptor, which the runtime
+// takes with the arrays: the runtime merges axes, cuts the work into tiles, picks a variant for
+// them and spreads them over threads. Kernels allocate nothing and never fail.
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+enum { KGEN_MAX_OPERANDS = 32 };
+
+// What all descriptors begin with. Operands are numbered inputs first.
+typedef struct {
+    int inputs, outputs;
+    int lanes;  // elements in a vector
+    int cost;   // rough count of instructions for a vector
+    uint8_t itemsize[KGEN_MAX_OPERANDS];
+} kgen_signature;
+
+// One operand's part of a tile. Steps are in bytes, and `data` may have any alignment.
+typedef struct {
+    char *data;
+    int64_t step;      // to the next element of a row
+    int64_t row_step;  // to the next row
+} kgen_run;
+
+static inline void *kgen_row(kgen_run run, int64_t row)
+{
+    return run.data + row * run.row_step;
+}
+
+static inline int64_t kgen_min(int64_t a, int64_t b) { return a < b ? a : b; }
+static inline int64_t kgen_max(int64_t a, int64_t b) { return a > b ? a : b; }
+
+// ---- map ----
+
+// An output may be the very same memory as an input, but may not overlap one otherwise.
+typedef void kgen_map_fn(const kgen_run *run, int64_t n);
+
+typedef struct {
+    kgen_signature signature;
+    kgen_map_fn *contiguous;  // every step is the element's size
+    kgen_map_fn *scalar;      // likewise, but an input's step may be 0
+    kgen_map_fn *strided;     // any steps
+    void (*broadcast)(const kgen_run *run, int64_t rows, int64_t n);  // rows that suit `scalar`
+} kgen_map_kernel;
+
+// ---- reduce and scan ----
+
+// A slot is one (a, c) of an (A, B, C) view: the place of one state. A tile is a range of B for
+// some slots, with contiguous rows. For a `rows` variant a row is one slot's range; for `columns`
+// it is all slots at one b. A row has at least `lanes` elements, except in `fixed` variants.
+typedef struct {
+    kgen_run run[KGEN_MAX_OPERANDS];
+    int64_t slots;
+    int64_t length;  // of the range of B
+    int64_t index;   // where the range starts
+    int64_t count;   // the whole of B
+    bool fresh;      // a fold overwrites the states, and doesn't go on from them
+} kgen_tile;
+
+// States lie in whole vectors, in the order of their slots. Where `slots` isn't a multiple of
+// `lanes`, the last vector of `columns` holds the last `lanes` slots, some for the second time.
+typedef void kgen_tile_fn(const kgen_tile *tile, void *states);
+
+typedef struct {
+    kgen_tile_fn *fold;  // folds the tile into the states
+    kgen_tile_fn *scan;  // likewise, and writes every state on the way; only scans have it
+} kgen_variant;
+
+typedef struct {
+    kgen_signature signature;
+    int state_bytes;  // of the states of `lanes` slots
+    bool ordered;     // B must be walked in its own order
+    bool reverse;     // from its far end
+    void (*start)(void *states, int64_t vectors);
+    void (*merge)(void *states, const void *later, int64_t vectors);
+    // Writes the results of a reduction, and up to a vector of rubbish after them.
+    void (*finish)(const void *states, int64_t vectors, int64_t count, char *const *out);
+    kgen_variant rows, columns;
+    // Optional variants for tiles of C-ordered arrays with these extents; 0 stands for any.
+    int64_t B, C;
+    kgen_variant fixed_rows, fixed_columns;
+} kgen_fold_kernel;
+
+// ---- diag ----
+
+typedef struct {
+    kgen_signature signature;
+    void (*copy)(kgen_run out, kgen_run x, int64_t n);
+    void (*clear)(kgen_run out, int64_t rows, int64_t n);
+} kgen_diag_kernel;
+
+// ---- mesh ----
+
+// Row r of `value` goes with the row of `data` that starts offset[r] bytes in. Rows have n elements.
+typedef void kgen_mesh_fn(kgen_run data, const int64_t *offset, kgen_run value, int64_t rows, int64_t n);
+
+#define KGEN_SKIP INT64_MIN  // an offset for a row that another thread owns; never for `elements`
+
+typedef struct {
+    kgen_signature signature;
+    bool writes;             // to `data`
+    kgen_mesh_fn *elements;  // n is 1
+    kgen_mesh_fn *rows;      // both steps are the element's size
+    kgen_mesh_fn *strided;   // any steps
+} kgen_mesh_kernel;

@@ -1,0 +1,35 @@
+// What reduce and scan kernels share.
+#pragma once
+
+#include "kernel.h"
+#include "transpose.h"
+
+// How much is summed in the working type before it joins a total: blocks are vectors along a row,
+// and bands are rows of a tile. Their lengths keep a float32 sum's error under 1e-6 of its terms.
+enum { KGEN_FOLD_BLOCK = 32, KGEN_FOLD_BAND = 8, KGEN_SCAN_BLOCK = 8, KGEN_SCAN_BAND = 4 };
+
+#define LANE_BITS __builtin_ctz(LANES)
+
+// Lane numbers or a mask for a field of another size. It folds away where they are constants.
+#define KGEN_RESIZE(lanes, type) __builtin_convertvector(lanes, type)
+
+// How many rows of `columns` elements a fixed variant transposes at a time.
+#define KGEN_PIECE_LENGTH(columns) (((columns) < 32 ? 32 / (columns) : 1) * 64)
+
+KGEN_INLINE char *kgen_cell(kgen_run run, int64_t row, int64_t column, int size)
+{
+    return run.data + row * run.row_step + column * size;
+}
+
+// Makes the n rows of a dense matrix the columns of a buffer, and fills up its last vectors.
+KGEN_INLINE void kgen_pack_rows(kgen_run buffer, const char *matrix, int64_t n, int columns, int size)
+{
+    for (int c = 0; c < columns && n % LANES; c++)
+        memset(kgen_cell(buffer, c, n - n % LANES, size), 0, LANES * size);
+    kgen_transpose(buffer.data, buffer.row_step, matrix, columns * size, n, columns, size);
+}
+
+KGEN_INLINE void kgen_unpack_rows(char *matrix, kgen_run buffer, int64_t n, int columns, int size)
+{
+    kgen_transpose(matrix, columns * size, buffer.data, buffer.row_step, columns, n, size);
+}

@@ -1,0 +1,112 @@
+// What the compiler's flags say about the CPU. Only this header, native.h, convert.h and half.h ask.
+#pragma once
+
+#include <stdint.h>
+#include <string.h>
+
+// Defining KGEN_VECTOR_BYTES by hand gives portable code of that width.
+#if defined(KGEN_VECTOR_BYTES)
+#define KGEN_AVX 0
+#elif defined(__AVX512BW__) && defined(__AVX512DQ__) && defined(__AVX512VL__)
+#define KGEN_AVX 512
+#define KGEN_VECTOR_BYTES 64
+#define KGEN_HALF_REGISTER "t"
+#define KGEN_ROUND "vrndscale"
+#elif defined(__AVX2__) && defined(__FMA__) && defined(__F16C__)
+#define KGEN_AVX 2
+#define KGEN_VECTOR_BYTES 32
+#define KGEN_HALF_REGISTER "x"
+#define KGEN_ROUND "vround"
+#else
+#define KGEN_AVX 0
+#define KGEN_VECTOR_BYTES 16
+#endif
+
+#if defined(__FMA__) || defined(__ARM_FEATURE_FMA)
+#define KGEN_FMA 1
+#else
+#define KGEN_FMA 0
+#endif
+
+#ifdef __clang__
+#define KGEN_AVX_GCC 0
+#define KGEN_UNROLL _Pragma("clang loop unroll(full)")
+#define KGEN_SOURCE "v"  // given the choice, Clang always spills an operand to memory
+#pragma clang diagnostic ignored "-Wpass-failed"
+#else
+#define KGEN_AVX_GCC (KGEN_AVX && __GNUC__ >= 12)
+#define KGEN_UNROLL _Pragma("GCC unroll 64")
+#define KGEN_SOURCE "vm"
+#endif
+
+#define KGEN_INLINE static inline __attribute__((always_inline, unused))
+#define KGEN_RARE static __attribute__((noinline, unused))
+
+// Tells the CPU that this is a waiting loop.
+KGEN_INLINE void kgen_pause(void)
+{
+#if defined(__x86_64__)
+    __asm__ volatile("pause");
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
+
+// memcpy for under 64 bytes, as two moves that overlap.
+KGEN_INLINE void kgen_copy_short(char *to, const char *from, int64_t n)
+{
+    KGEN_UNROLL for (int bit = 5; bit >= 0; bit--) {
+        const int part = 1 << bit;
+        if (n >= part) {
+            memcpy(to, from, part);
+            memcpy(to + n - part, from + n - part, part);
+            break;
+        }
+    }
+}
+
+// Copies a cache line to an aligned `to` without reading `to` first, where the CPU can.
+KGEN_INLINE void kgen_stream_line(char *to, const char *from)
+{
+#if KGEN_AVX
+    typedef char bytes __attribute__((vector_size(KGEN_VECTOR_BYTES)));
+    KGEN_UNROLL for (int i = 0; i < 64; i += KGEN_VECTOR_BYTES) {
+        bytes v;
+        memcpy(&v, from + i, sizeof v);
+        __asm__("vmovntdq %1, %0" : "=m"(*(bytes *)(to + i)) : "v"(v));
+    }
+#else
+    memcpy(to, from, 64);
+#endif
+}
+
+// Makes this thread's streamed lines visible to the others.
+KGEN_INLINE void kgen_stream_fence(void)
+{
+#if KGEN_AVX
+    __asm__ volatile("sfence" ::: "memory");
+#endif
+}
+
+// A thread's rounding mode and treatment of subnormals.
+KGEN_INLINE uint64_t kgen_float_mode(void)
+{
+    uint64_t mode = 0;
+#if defined(__x86_64__)
+    mode = __builtin_ia32_stmxcsr();
+#elif defined(__aarch64__)
+    __asm__ volatile("mrs %0, fpcr" : "=r"(mode));
+#endif
+    return mode;
+}
+
+KGEN_INLINE void kgen_set_float_mode(uint64_t mode)
+{
+#if defined(__x86_64__)
+    __builtin_ia32_ldmxcsr((unsigned)mode);
+#elif defined(__aarch64__)
+    __asm__ volatile("msr fpcr, %0" : : "r"(mode));
+#else
+    (void)mode;
+#endif
+}

@@ -1,0 +1,44 @@
+// What map kernels share.
+#pragma once
+
+#include "kernel.h"
+
+// The strided variant works through buffers of this many elements.
+enum { KGEN_CHUNK = 128 };
+
+KGEN_INLINE kgen_run kgen_dense(char *data, int size) { return (kgen_run){data, size, 0}; }
+KGEN_INLINE kgen_run kgen_from_row(kgen_run run, int64_t row) { return (kgen_run){kgen_row(run, row), run.step, 0}; }
+KGEN_INLINE const void *kgen_at(kgen_run run, int64_t i) { return run.data + i * run.step; }
+
+// The first element after element 0 where a vector is aligned, if elements are.
+KGEN_INLINE int64_t kgen_next_aligned(const char *data, size_t size)
+{
+    return LANES - (int64_t)((uintptr_t)data / size % LANES);
+}
+
+// Copies n elements of a run, from `first` on, to a buffer, and fills up its last vector.
+KGEN_INLINE void kgen_gather(char *buffer, kgen_run run, int64_t first, int64_t n, size_t size)
+{
+    memset(buffer + (kgen_whole_vectors(n) - LANES) * size, 0, LANES * size);
+    for (int64_t i = 0; i < n; i++)
+        memcpy(buffer + i * size, kgen_at(run, first + i), size);
+}
+
+KGEN_INLINE void kgen_scatter(kgen_run run, int64_t first, const char *buffer, int64_t n, size_t size)
+{
+    for (int64_t i = 0; i < n; i++)
+        memcpy(run.data + (first + i) * run.step, buffer + i * size, size);
+}
+
+// Lets one loop read a contiguous run or a scalar, by repeating the scalar in `vector`.
+KGEN_INLINE kgen_run kgen_spread(kgen_run run, void *vector, size_t size)
+{
+    if (run.step == 0) {
+        char element[8];
+        memcpy(element, run.data, size);
+        for (int l = 0; l < LANES; l++)
+            memcpy((char *)vector + l * size, element, size);
+        run.data = vector;
+    }
+    return run;
+}

@@ -1,0 +1,157 @@
+#include "fold.h"
+
+enum {
+    DIRECT_TILE_BYTES = 128 << 10,  // a scan's second pass finds it in the second cache level
+    STAGED_TILE_BYTES = 16 << 10,
+    MAX_SLOTS = 2048,
+    MIN_PIECE = 256,  // a quarter of it still fills a vector
+    LONG_RANGE = 64,  // from here on, B is worth vectorising along even if that takes a transposition
+};
+
+// The broadcast shape of the inputs.
+static int shape_of(const kgen_array *arrays, int inputs, int64_t *shape)
+{
+    int ndim = 0;
+    for (int k = 0; k < inputs; k++)
+        ndim = arrays[k].ndim > ndim ? arrays[k].ndim : ndim;
+    for (int d = 0; d < ndim; d++) {
+        shape[d] = 1;
+        for (int k = 0; k < inputs; k++) {
+            const int own = d - (ndim - arrays[k].ndim);
+            if (own >= 0 && arrays[k].shape[own] != 1)
+                shape[d] = arrays[k].shape[own];
+        }
+    }
+    return ndim;
+}
+
+// The input with the most elements, whose layout decides.
+static int lead_of(const kgen_array *arrays, int inputs)
+{
+    int lead = 0;
+    for (int64_t k = 0, most = 0; k < inputs; k++) {
+        int64_t size = 1;
+        for (int d = 0; d < arrays[k].ndim; d++)
+            size *= arrays[k].strides[d] ? arrays[k].shape[d] : 1;
+        if (size > most)
+            most = size, lead = (int)k;
+    }
+    return lead;
+}
+
+// Cuts tiles of about so many elements, and returns whether they need staging.
+static bool cut_tiles(kgen_fold *fold, int64_t elements)
+{
+    kgen_group *slots = &fold->slots, *range = &fold->range;
+    const int lanes = fold->kernel->signature.lanes;
+    const int64_t columns = kgen_last_axis(slots)->extent;
+    if (fold->by_rows) {
+        // Where the slots are the inner axis, a tile takes several at once to use whole cache lines.
+        const int64_t together = fold->transposes ? kgen_min(columns, 32) : 1;
+        kgen_cut(range, kgen_max(MIN_PIECE, elements / together), MIN_PIECE);
+        kgen_cut(slots, kgen_min(MAX_SLOTS, kgen_max(together, elements / range->largest)), 64);
+    } else {
+        const int64_t width = kgen_min(MAX_SLOTS, kgen_max(MIN_PIECE, elements / kgen_min(range->size, 16)));
+        const bool worth_a_tile = columns >= lanes && columns * range->size >= MAX_SLOTS;
+        kgen_cut(slots, width, worth_a_tile ? 0 : MIN_PIECE);
+        kgen_cut(range, kgen_max(16, elements / kgen_max(lanes, slots->largest)), 16);
+    }
+    fold->pads = !fold->by_rows;
+    fold->tiling.rows = fold->by_rows ? slots : range;
+    fold->tiling.along = fold->by_rows ? range : slots;
+    return kgen_plan_access(&fold->tiling, KGEN_CONTIGUOUS, fold->pads ? lanes : 0);
+}
+
+// Tries the kernel's variant with constant extents, which takes C-ordered arrays in place.
+static bool cut_fixed_tiles(kgen_fold *fold, int64_t elements)
+{
+    const kgen_fold_kernel *kernel = fold->kernel;
+    kgen_group *slots = &fold->slots, *range = &fold->range;
+    const int64_t columns = fold->by_rows ? 1 : kgen_last_axis(slots)->extent;
+    const int lanes = kernel->signature.lanes;
+    const bool too_small = fold->by_rows ? !kernel->B && range->size < lanes
+                                         : (columns < lanes && range->size < lanes)
+                                               || (columns * range->size < 4 * LONG_RANGE && slots->size > 4 * columns);
+    fold->variant = fold->by_rows ? kernel->fixed_rows : kernel->fixed_columns;
+    if (!fold->variant.fold || too_small || (kernel->B && kernel->B != range->size)
+        || (kernel->C ? kernel->C != columns : !fold->by_rows && columns < lanes))
+        return false;
+
+    if (!fold->by_rows)
+        kgen_cut(slots, kernel->C ? kernel->C : MAX_SLOTS, 0);
+    kgen_cut(range, kernel->B ? kernel->B : kgen_max(16, elements / (fold->by_rows ? 1 : slots->largest)), INT64_MAX);
+    if (fold->by_rows)
+        kgen_cut(slots, kgen_min(MAX_SLOTS, kgen_max(1, elements / range->largest)), 64);
+    fold->pads = false;
+    fold->tiling.rows = fold->by_rows ? slots : range;
+    fold->tiling.along = fold->by_rows ? range : slots;
+    bool dense = !kgen_plan_access(&fold->tiling, KGEN_CONTIGUOUS, 0);
+    const int64_t row = fold->by_rows ? range->size : columns;
+    for (int k = 0; k < fold->tiling.operands && fold->tiling.rows->size > 1; k++)
+        dense &= fold->tiling.access[k].row_step == row * kernel->signature.itemsize[k];
+    return dense;
+}
+
+static void plan_tiles(kgen_fold *fold, int lead)
+{
+    const kgen_signature *signature = &fold->kernel->signature;
+    const kgen_axis *columns = kgen_last_axis(&fold->slots);
+    const int64_t direct = kgen_elements_in(signature, DIRECT_TILE_BYTES), length = fold->range.size;
+    const bool range_is_inner = kgen_distance(kgen_last_axis(&fold->range), lead) <= kgen_distance(columns, lead);
+    fold->by_rows = range_is_inner;
+    if (cut_fixed_tiles(fold, direct))
+        return;
+
+    // Vectors go along the inner axis, unless it is too short for them.
+    if (range_is_inner)
+        fold->by_rows = length >= signature->lanes && (length >= 3 * signature->lanes || fold->slots.size < signature->lanes);
+    else
+        fold->by_rows = columns->extent < signature->lanes && length >= LONG_RANGE;
+    fold->transposes = fold->by_rows != range_is_inner;
+    fold->variant = fold->by_rows ? fold->kernel->rows : fold->kernel->columns;
+    if (cut_tiles(fold, direct))
+        cut_tiles(fold, kgen_elements_in(signature, STAGED_TILE_BYTES));
+}
+
+void kgen_plan_fold(kgen_fold *fold, const kgen_fold_kernel *kernel, const kgen_array *arrays, uint64_t axes)
+{
+    const kgen_signature *signature = &kernel->signature;
+    int64_t shape[KGEN_MAX_AXES];
+    const int ndim = shape_of(arrays, signature->inputs, shape), lead = lead_of(arrays, signature->inputs);
+    fold->kernel = kernel;
+    fold->slots = kgen_collect(fold->storage, signature, arrays, ndim, shape, ~axes, axes);
+    fold->range = kgen_collect(fold->storage + fold->slots.ndim, signature, arrays, ndim, shape, axes, axes);
+    if (fold->slots.size == 0)
+        return;
+
+    kgen_start_tiling(&fold->tiling, signature, arrays);
+    if (kernel->finish)
+        fold->tiling.operands = signature->inputs;
+    kgen_follow(&fold->slots, lead, fold->tiling.data);
+    kgen_merge(&fold->slots);
+    if (fold->range.size == 0) {
+        kgen_cut(&fold->slots, MAX_SLOTS, MIN_PIECE);
+        fold->tiling.rows = &fold->slots;
+        fold->tiling.along = &fold->range;
+        fold->tiling.operands = 0;
+        fold->tiling.stages = false;
+        fold->by_rows = true;
+    } else {
+        if (!kernel->ordered)
+            kgen_follow(&fold->range, lead, fold->tiling.data);
+        kgen_merge(&fold->range);
+        plan_tiles(fold, lead);
+    }
+    fold->vectors = kgen_ceil_div(fold->slots.largest, signature->lanes);
+    fold->state_bytes = kgen_round_up(fold->vectors * kernel->state_bytes, 64);
+}
+
+void kgen_fetch_fold(const kgen_fold *fold, char *scratch, const kgen_piece *slots, const kgen_piece *range,
+                     kgen_tile *tile)
+{
+    kgen_fetch(&fold->tiling, scratch, fold->by_rows ? slots : range, fold->by_rows ? range : slots, tile->run);
+    tile->slots = fold->pads ? kgen_max(slots->size, fold->kernel->signature.lanes) : slots->size;
+    tile->length = range->size;
+    tile->index = range->first;
+    tile->count = fold->range.size;
+}

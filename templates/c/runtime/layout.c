@@ -1,0 +1,229 @@
+#include "layout.h"
+
+#include <string.h>
+
+static void copy_axis(kgen_axis *to, const kgen_axis *from, int operands)
+{
+    memmove(to, from, offsetof(kgen_axis, stride) + operands * sizeof(int64_t));
+}
+
+static void add_unit_axis(kgen_group *group)
+{
+    kgen_axis *axis = &group->axis[group->ndim++];
+    axis->extent = 1;
+    memset(axis->stride, 0, group->operands * sizeof(int64_t));
+}
+
+kgen_group kgen_collect(kgen_axis *storage, const kgen_signature *signature, const kgen_array *arrays,
+                        int ndim, const int64_t *shape, uint64_t chosen, uint64_t dropped)
+{
+    kgen_group group = {.axis = storage, .operands = signature->inputs + signature->outputs, .size = 1};
+    for (int d = 0, kept = 0; d < ndim; kept += !(dropped >> d & 1), d++) {
+        if (!(chosen >> d & 1) || shape[d] == 1)
+            continue;
+        kgen_axis *axis = &group.axis[group.ndim++];
+        axis->extent = shape[d];
+        group.size *= shape[d];
+        for (int k = 0; k < group.operands; k++) {
+            const kgen_array *array = &arrays[k];
+            int own = d - (ndim - array->ndim);
+            if (k >= signature->inputs && array->ndim < ndim)
+                own = dropped >> d & 1 ? -1 : kept;
+            axis->stride[k] = own < 0 || array->shape[own] == 1 ? 0 : array->strides[own];
+        }
+    }
+    if (group.ndim == 0)
+        add_unit_axis(&group);
+    return group;
+}
+
+void kgen_move_axis(kgen_group *group, int from, int to)
+{
+    kgen_axis moved;
+    const int way = to < from ? -1 : 1;
+    copy_axis(&moved, &group->axis[from], group->operands);
+    for (int d = from; d != to; d += way)
+        copy_axis(&group->axis[d], &group->axis[d + way], group->operands);
+    copy_axis(&group->axis[to], &moved, group->operands);
+}
+
+void kgen_follow(kgen_group *group, int lead, char **data)
+{
+    for (int d = 0; d < group->ndim; d++) {
+        kgen_axis *axis = &group->axis[d];
+        if (axis->stride[lead] < 0 && axis->extent > 0) {
+            for (int k = 0; k < group->operands; k++) {
+                data[k] += (axis->extent - 1) * axis->stride[k];
+                axis->stride[k] = -axis->stride[k];
+            }
+        }
+        int place = d;
+        while (place > 0 && kgen_distance(&group->axis[place - 1], lead) < kgen_distance(axis, lead))
+            place--;
+        if (place != d)
+            kgen_move_axis(group, d, place);
+    }
+}
+
+static bool continues(const kgen_axis *outer, const kgen_axis *inner, int operand)
+{
+    return outer->stride[operand] == inner->stride[operand] * inner->extent;
+}
+
+void kgen_merge(kgen_group *group)
+{
+    kgen_axis *last = group->axis;
+    for (const kgen_axis *next = last + 1; next < group->axis + group->ndim; next++) {
+        bool joins = true;
+        for (int k = 0; k < group->operands; k++)
+            joins &= continues(last, next, k);
+        const int64_t extent = joins ? last->extent * next->extent : next->extent;
+        last += !joins;
+        copy_axis(last, next, group->operands);
+        last->extent = extent;
+    }
+    group->ndim = (int)(last - group->axis) + 1;
+}
+
+kgen_group kgen_split(kgen_group *group, int first)
+{
+    kgen_group rest = *group;
+    rest.axis += first;
+    rest.ndim -= first;
+    group->ndim = first;
+    group->size = 1;
+    for (int d = 0; d < first; d++)
+        group->size *= group->axis[d].extent;
+    if (first == 0) {
+        group->axis = rest.axis + rest.ndim;
+        add_unit_axis(group);
+    } else {
+        rest.size /= group->size;
+    }
+    return rest;
+}
+
+void kgen_cut(kgen_group *group, int64_t target, int64_t enough)
+{
+    const kgen_axis *axis = kgen_last_axis(group);
+    group->inner = 1;
+    if (axis->extent < enough)
+        for (; axis > group->axis && group->inner * axis->extent <= target; axis--)
+            group->inner *= axis->extent;
+    group->cut = (int)(axis - group->axis);
+    if (group->cut == 0 && group->size <= target) {
+        group->step = axis->extent;
+        group->parts = group->pieces = 1;
+        group->largest = group->size;
+        return;
+    }
+
+    // Steps are whole vectors and cache lines where they can be. The last part takes what is left.
+    const int64_t wanted = kgen_max(1, target / group->inner);
+    const int64_t even = kgen_ceil_div(axis->extent, kgen_ceil_div(axis->extent, wanted));
+    group->step = kgen_min(axis->extent, kgen_round_up(even, even >= 128 ? 64 : even >= 16 ? 8 : 1));
+    group->parts = (axis->extent + group->step / 2) / group->step;
+    group->pieces = group->size / (axis->extent * group->inner) * group->parts;
+    group->largest = kgen_max(group->step, axis->extent - (group->parts - 1) * group->step) * group->inner;
+}
+
+void kgen_find_piece(const kgen_group *group, int64_t number, kgen_piece *piece)
+{
+    const kgen_axis *axis = &group->axis[group->cut];
+    int64_t outer = group->cut ? number / group->parts : 0;
+    const int64_t part = number - outer * group->parts, start = part * group->step;
+    piece->extent = part == group->parts - 1 ? axis->extent - start : group->step;
+    piece->size = piece->extent * group->inner;
+    piece->first = (outer * axis->extent + start) * group->inner;
+    for (int k = 0; k < group->operands; k++)
+        piece->offset[k] = start * axis->stride[k];
+    while (outer) {
+        axis--;
+        const int64_t position = outer % axis->extent;
+        outer /= axis->extent;
+        for (int k = 0; k < group->operands; k++)
+            piece->offset[k] += position * axis->stride[k];
+    }
+}
+
+int64_t kgen_even_stride(const kgen_group *group, int operand)
+{
+    const bool one_position = group->largest == group->inner;
+    for (int d = group->cut + one_position; d < group->ndim - 1; d++)
+        if (!continues(&group->axis[d], &group->axis[d + 1], operand))
+            return KGEN_UNEVEN;
+    return kgen_last_axis(group)->stride[operand];
+}
+
+void kgen_add_sides(kgen_box *box, const kgen_group *group, const kgen_piece *piece, int operand, int64_t pitch)
+{
+    kgen_side *side = box->side + box->ndim;
+    box->ndim += group->ndim - group->cut;
+    for (int d = group->ndim - 1; d >= group->cut; pitch *= group->axis[d--].extent) {
+        const int64_t extent = d == group->cut ? piece->extent : group->axis[d].extent;
+        side[d - group->cut] = (kgen_side){extent, group->axis[d].stride[operand], pitch};
+    }
+}
+
+typedef struct {
+    uintptr_t low, high;
+    int size;
+} reach;
+
+static reach reach_of(const kgen_array *array, int size)
+{
+    reach r = {(uintptr_t)array->data, (uintptr_t)array->data + size, size};
+    for (int d = 0; d < array->ndim; d++) {
+        const int64_t far = (array->shape[d] - 1) * array->strides[d];
+        if (array->shape[d] == 0)
+            return (reach){0, 0, size};
+        *(far < 0 ? &r.low : &r.high) += far;
+    }
+    return r;
+}
+
+// No two elements meet if each axis steps past all that the shorter-stepping ones cover.
+static bool overlaps_itself(const kgen_array *array, int size)
+{
+    for (int d = 0; d < array->ndim; d++) {
+        const int64_t stride = kgen_max(array->strides[d], -array->strides[d]);
+        int64_t covered = size;
+        for (int other = 0; other < array->ndim; other++) {
+            const int64_t step = kgen_max(array->strides[other], -array->strides[other]);
+            if (other != d && step <= stride)
+                covered += (array->shape[other] - 1) * step;
+        }
+        if (array->shape[d] > 1 && stride < covered)
+            return true;
+    }
+    return false;
+}
+
+static bool same_elements(const kgen_array *a, const kgen_array *b)
+{
+    bool same = a->data == b->data && a->ndim == b->ndim;
+    for (int d = 0; same && d < a->ndim; d++)
+        same = a->shape[d] == b->shape[d] && (a->shape[d] == 1 || a->strides[d] == b->strides[d]);
+    return same;
+}
+
+bool kgen_overlaps(const kgen_signature *signature, const kgen_array *arrays, bool in_place)
+{
+    reach reaches[KGEN_MAX_OPERANDS];
+    for (int k = 0; k < signature->inputs + signature->outputs; k++) {
+        const bool is_output = k >= signature->inputs;
+        const int size = kgen_stored_size(arrays[k].format, signature->itemsize[k], is_output);
+        const reach own = reaches[k] = reach_of(&arrays[k], size);
+        if (!is_output || own.low == own.high)
+            continue;
+        if (overlaps_itself(&arrays[k], size))
+            return true;
+        for (int j = 0; j < k; j++) {
+            if (own.high <= reaches[j].low || reaches[j].high <= own.low)
+                continue;
+            if (!in_place || j >= signature->inputs || reaches[j].size != size || !same_elements(&arrays[j], &arrays[k]))
+                return true;
+        }
+    }
+    return false;
+}

@@ -1,0 +1,137 @@
+// Runs a map kernel over arrays of any layout.
+#include <stdlib.h>
+
+#include "pool.h"
+#include "tiles.h"
+
+enum {
+    DIRECT_TILE_BYTES = 64 << 10,  // only the grain of the threads' work
+    STAGED_TILE_BYTES = 8 << 10,   // a few buffers fit in the first cache level
+    TRANSPOSED_ROW_BYTES = 1024,   // both ways, a transposed tile's rows are long enough to prefetch
+    TRANSPOSED_ROWS = 128,
+    SHORT_ROW_VECTORS = 4,         // rows below this are joined into longer runs
+};
+
+typedef struct {
+    const kgen_map_kernel *kernel;
+    kgen_tiling tiling;
+    kgen_group rows, along;
+    kgen_steps steps;  // the least that covers the tiles
+    char *scratch;
+} map_call;
+
+static void run_tile(void *context, int64_t task, int worker)
+{
+    const map_call *call = context;
+    const kgen_map_kernel *kernel = call->kernel;
+    char *scratch = call->scratch ? call->scratch + worker * call->tiling.scratch_bytes : NULL;
+    kgen_piece rows, along;
+    kgen_run run[KGEN_MAX_OPERANDS];
+    const int64_t row_piece = call->rows.pieces > 1 ? task / call->along.pieces : 0;
+    kgen_find_piece(&call->rows, row_piece, &rows);
+    kgen_find_piece(&call->along, task - row_piece * call->along.pieces, &along);
+    kgen_fetch(&call->tiling, scratch, &rows, &along, run);
+    if (call->steps == KGEN_ANY_STEP) {
+        for (int64_t row = 0; row < rows.size; row++) {
+            kernel->strided(run, along.size);
+            for (int k = 0; k < call->tiling.operands; k++)
+                run[k].data += run[k].row_step;
+        }
+    } else if (rows.size > 1) {
+        kernel->broadcast(run, rows.size, along.size);
+    } else {
+        (call->steps == KGEN_OR_SCALAR ? kernel->scalar : kernel->contiguous)(run, along.size);
+    }
+    kgen_commit(&call->tiling, scratch, &rows, &along);
+}
+
+// An axis other than the last along which some input is contiguous, or -1.
+static int transposed_axis(const kgen_group *all, const kgen_signature *signature)
+{
+    for (int k = 0; k < signature->inputs; k++)
+        for (int d = 0; d < all->ndim - 1 && kgen_last_axis(all)->stride[k] != 0; d++)
+            if (kgen_distance(&all->axis[d], k) < kgen_distance(kgen_last_axis(all), k) / 2)
+                return d;
+    return -1;
+}
+
+static void cut_tiles(map_call *call, int64_t elements, int64_t row_length)
+{
+    kgen_cut(&call->along, row_length, INT64_MAX);
+    kgen_cut(&call->rows, kgen_max(1, elements / call->along.largest), 4);
+}
+
+static void plan_tiles(map_call *call)
+{
+    const kgen_signature *signature = &call->kernel->signature;
+    kgen_tiling *tiling = &call->tiling;
+    kgen_group *all = &call->rows;
+    const int last = all->ndim - 1;
+    const bool short_rows = all->axis[last].extent < SHORT_ROW_VECTORS * signature->lanes;
+    const int across = short_rows ? -1 : transposed_axis(all, signature);
+    if (across >= 0)
+        kgen_move_axis(all, across, last - 1);
+    call->along = kgen_split(all, short_rows ? 0 : last);
+    tiling->rows = &call->rows;
+    tiling->along = &call->along;
+
+    const int64_t direct = kgen_elements_in(signature, DIRECT_TILE_BYTES);
+    const int64_t staged = kgen_elements_in(signature, STAGED_TILE_BYTES);
+    if (across >= 0) {
+        const int64_t length = kgen_elements_in(signature, TRANSPOSED_ROW_BYTES);
+        cut_tiles(call, length * TRANSPOSED_ROWS, length);
+        kgen_plan_access(tiling, KGEN_OR_SCALAR, 0);
+    } else {
+        cut_tiles(call, direct, direct);
+        if (kgen_plan_access(tiling, KGEN_ANY_STEP, 0)) {
+            cut_tiles(call, staged, staged);
+            kgen_plan_access(tiling, KGEN_OR_SCALAR, 0);
+        }
+    }
+    kgen_plan_scratch(tiling, 0);
+
+    call->steps = KGEN_CONTIGUOUS;
+    for (int k = 0; k < tiling->operands && call->steps != KGEN_ANY_STEP; k++)
+        if (tiling->access[k].step != signature->itemsize[k])
+            call->steps = tiling->access[k].step ? KGEN_ANY_STEP : KGEN_OR_SCALAR;
+}
+
+static bool broadcasts(const kgen_array *array, const kgen_array *to, bool exactly)
+{
+    const int missing = to->ndim - array->ndim;
+    bool fits = exactly ? missing == 0 : missing >= 0;
+    for (int d = 0; fits && d < array->ndim; d++)
+        fits = array->shape[d] == to->shape[missing + d] || (array->shape[d] == 1 && !exactly);
+    return fits;
+}
+
+kgen_status kgen_map(const kgen_map_kernel *kernel, const kgen_array *arrays)
+{
+    const kgen_signature *signature = &kernel->signature;
+    const kgen_array *out = &arrays[signature->inputs];
+    for (int k = 0; k < signature->inputs + signature->outputs; k++)
+        if (!broadcasts(&arrays[k], out, k >= signature->inputs))
+            return KGEN_BAD_SHAPE;
+    if (kgen_overlaps(signature, arrays, true))
+        return KGEN_OVERLAP;
+
+    kgen_axis storage[KGEN_MAX_AXES + 2];
+    map_call call;
+    call.kernel = kernel;
+    call.rows = kgen_collect(storage, signature, arrays, out->ndim, out->shape, UINT64_MAX, 0);
+    if (call.rows.size == 0)
+        return KGEN_OK;
+    kgen_start_tiling(&call.tiling, signature, arrays);
+    kgen_follow(&call.rows, signature->inputs, call.tiling.data);
+    kgen_merge(&call.rows);
+    plan_tiles(&call);
+
+    const int64_t tasks = call.rows.pieces * call.along.pieces;
+    const int threads = tasks > 1 ? kgen_threads_for(tasks, kgen_work(&call.tiling)) : 1;
+    call.scratch = call.tiling.stages ? kgen_allocate_scratch(&call.tiling, threads, 0) : NULL;
+    if (call.tiling.stages && !call.scratch)
+        return KGEN_NO_MEMORY;
+    kgen_parallel_for(tasks, threads, run_tile, &call);
+    free(call.scratch);
+    return KGEN_OK;
+}

@@ -1,0 +1,183 @@
+#define _POSIX_C_SOURCE 200809L
+#include "pool.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <time.h>
+
+#include "kgen/isa.h"
+#include "runtime.h"
+
+enum {
+    MAX_THREADS = 256,
+    WORK_PER_THREAD = 24000,  // instructions: a few times what handing over to a thread costs
+    SPIN_NANOSECONDS = 200000,
+};
+
+// Each thread starts on its own share of the tasks, where its cache may still be warm, and then
+// helps with the others'.
+typedef struct {
+    _Alignas(64) _Atomic int64_t next;
+    int64_t end;
+} share;
+
+static struct {
+    atomic_bool taken;  // by a caller; others then work alone
+    int workers;
+    pthread_mutex_t lock;
+    pthread_cond_t wake;
+    _Atomic int64_t sleepers;
+
+    // The job. A worker reads it only after raising `inside` and then seeing `open`, so the caller
+    // never waits for one that is slow to wake.
+    _Alignas(64) _Atomic int64_t open;  // its number, or 0 between jobs
+    _Atomic int64_t inside;
+    int64_t jobs;
+    int threads;
+    kgen_task_fn *run;
+    void *context;
+    uint64_t float_mode;  // the caller's, so that it makes no difference which thread runs a task
+    share shares[MAX_THREADS];
+} pool = {.lock = PTHREAD_MUTEX_INITIALIZER, .wake = PTHREAD_COND_INITIALIZER};
+
+static _Atomic int thread_limit = 1;
+
+void kgen_set_num_threads(int threads)
+{
+    thread_limit = threads < 1 ? 1 : threads > MAX_THREADS ? MAX_THREADS : threads;
+}
+
+int kgen_threads_for(int64_t tasks, double work)
+{
+    int threads = thread_limit;
+    if (threads > work / WORK_PER_THREAD)
+        threads = (int)(work / WORK_PER_THREAD);
+    if (threads > tasks)
+        threads = (int)tasks;
+    return threads < 1 ? 1 : threads;
+}
+
+void kgen_wait_for(_Atomic int64_t *value, int64_t wanted)
+{
+    for (int64_t spins = 0; *value != wanted; spins++) {
+        if (spins < 2000)
+            kgen_pause();
+        else
+            sched_yield();
+    }
+}
+
+static void take_tasks(int worker)
+{
+    for (int i = 0; i < pool.threads; i++) {
+        share *mine = &pool.shares[(worker + i) % pool.threads];
+        for (int64_t task; mine->next < mine->end && (task = mine->next++) < mine->end;)
+            pool.run(pool.context, task, worker);
+    }
+}
+
+static int64_t nanoseconds(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
+}
+
+// The number of an open job other than `done`. Spins until `deadline`, and then sleeps.
+static int64_t next_job(int64_t done, int64_t deadline)
+{
+    for (;;) {
+        for (int i = 0; i < 64; i++, kgen_pause()) {
+            const int64_t job = pool.open;
+            if (job && job != done)
+                return job;
+        }
+        if (nanoseconds() < deadline)
+            continue;
+        pthread_mutex_lock(&pool.lock);
+        pool.sleepers++;
+        const int64_t job = pool.open;
+        if (!job || job == done)
+            pthread_cond_wait(&pool.wake, &pool.lock);
+        pool.sleepers--;
+        pthread_mutex_unlock(&pool.lock);
+        deadline = nanoseconds() + SPIN_NANOSECONDS;  // a job that was missed is seldom the last
+    }
+}
+
+static void *work(void *number)
+{
+    const int worker = (int)(intptr_t)number;
+    for (int64_t job = 0, deadline = 0;;) {
+        job = next_job(job, deadline);
+        pool.inside++;
+        const bool wanted = pool.open == job && worker < pool.threads;
+        if (wanted) {
+            kgen_set_float_mode(pool.float_mode);
+            take_tasks(worker);
+        }
+        pool.inside--;
+        deadline = wanted ? nanoseconds() + SPIN_NANOSECONDS : 0;
+    }
+    return NULL;
+}
+
+// Only the thread that forked lives on in the child.
+static void forget_workers(void)
+{
+    pool.lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    pool.wake = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+    pool.workers = 0;
+    pool.sleepers = pool.open = pool.inside = 0;
+    pool.taken = false;
+}
+
+__attribute__((constructor)) static void watch_for_fork(void)
+{
+    pthread_atfork(NULL, NULL, forget_workers);
+}
+
+// Workers block every signal, which leaves those to the host's threads. If one cannot be started,
+// the others take its share.
+static void start_workers(int count)
+{
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    for (pthread_t thread; pool.workers < count; pool.workers++) {
+        if (pthread_create(&thread, NULL, work, (void *)(intptr_t)(pool.workers + 1)))
+            break;
+        pthread_detach(thread);
+    }
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+
+void kgen_parallel_for(int64_t tasks, int threads, kgen_task_fn *run, void *context)
+{
+    if (threads == 1 || atomic_exchange(&pool.taken, true)) {
+        for (int64_t task = 0; task < tasks; task++)
+            run(context, task, 0);
+        return;
+    }
+    if (pool.workers < threads - 1)
+        start_workers(threads - 1);
+    pool.threads = threads;
+    pool.run = run;
+    pool.context = context;
+    pool.float_mode = kgen_float_mode();
+    for (int i = 0; i < threads; i++) {
+        atomic_store_explicit(&pool.shares[i].next, tasks * i / threads, memory_order_relaxed);
+        pool.shares[i].end = tasks * (i + 1) / threads;
+    }
+    pool.open = ++pool.jobs;
+    if (pool.sleepers) {
+        pthread_mutex_lock(&pool.lock);
+        pthread_mutex_unlock(&pool.lock);  // whoever counts as a sleeper is waiting by now
+        pthread_cond_broadcast(&pool.wake);
+    }
+    take_tasks(0);
+    pool.open = 0;
+    kgen_wait_for(&pool.inside, 0);
+    pool.taken = false;
+}

@@ -1,0 +1,17 @@
+// A pool of threads that survives fork, and sleeps when there is no work.
+#pragma once
+
+#include <stdatomic.h>
+#include <stdint.h>
+
+// `worker` is below the number of threads asked for, and no two tasks with one worker run at once.
+typedef void kgen_task_fn(void *context, int64_t task, int worker);
+
+// How many threads are worth waking for so many tasks, of about `work` instructions in all.
+int kgen_threads_for(int64_t tasks, double work);
+
+// Runs the tasks 0 to tasks - 1 and returns when all are done. The calling thread takes part.
+void kgen_parallel_for(int64_t tasks, int threads, kgen_task_fn *run, void *context);
+
+// Waits for a running task to set `value` to `wanted`.
+void kgen_wait_for(_Atomic int64_t *value, int64_t wanted);

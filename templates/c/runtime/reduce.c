@@ -1,0 +1,113 @@
+// Runs a reduce kernel. A long B is cut into chunks that threads fold apart, merged in order.
+#include <stdlib.h>
+
+#include "fold.h"
+#include "pool.h"
+
+enum {
+    FEW_PIECES = 32,
+    MAX_CHUNKS = 256,
+    MIN_CHUNK = 512,  // of B: the chunks' states stay small beside the input
+};
+
+typedef struct {
+    kgen_fold fold;
+    int64_t chunks;
+    char *scratch;
+    char *chunk_states;     // for each piece of slots and each chunk
+    int64_t own_states;     // where these start in a worker's scratch
+    int64_t results_bytes;  // of the buffer that follows them, and of the spare one after that
+} reduce_call;
+
+static void write_results(const reduce_call *call, char *scratch, const kgen_piece *slots, const char *states)
+{
+    const kgen_fold *fold = &call->fold;
+    const kgen_signature *signature = &fold->kernel->signature;
+    const uint8_t *size = signature->itemsize + signature->inputs;
+    char *results = scratch + call->own_states + fold->state_bytes, *out[KGEN_MAX_OPERANDS];
+    for (int j = 0; j < signature->outputs; j++)
+        out[j] = results + j * call->results_bytes;
+
+    const int64_t whole = slots->size / signature->lanes;
+    fold->kernel->finish(states, whole, fold->range.size, out);
+    if (whole * signature->lanes < slots->size) {
+        const int64_t first = fold->by_rows ? whole * signature->lanes : kgen_max(0, slots->size - signature->lanes);
+        for (int j = 0; j < signature->outputs; j++)
+            out[j] += first * size[j];
+        fold->kernel->finish(states + whole * fold->kernel->state_bytes, 1, fold->range.size, out);
+    }
+
+    for (int j = 0, k = signature->inputs; j < signature->outputs; j++, k++) {
+        kgen_box box;
+        box.ndim = 0;
+        kgen_add_sides(&box, &fold->slots, slots, k, 1);
+        kgen_unpack(fold->tiling.data[k] + slots->offset[k], results + j * call->results_bytes, &box,
+                    fold->tiling.arrays[k].format, size[j], results + signature->outputs * call->results_bytes);
+    }
+}
+
+static void fold_chunk(void *context, int64_t task, int worker)
+{
+    const reduce_call *call = context;
+    const kgen_fold *fold = &call->fold;
+    char *scratch = call->scratch + worker * fold->tiling.scratch_bytes;
+    char *states = call->chunks > 1 ? call->chunk_states + task * fold->state_bytes : scratch + call->own_states;
+    const int64_t chunk = task % call->chunks, first = fold->range.pieces * chunk / call->chunks;
+    kgen_piece slots, range;
+    kgen_tile tile;
+    kgen_find_piece(&fold->slots, task / call->chunks, &slots);
+    if (fold->range.size == 0)
+        fold->kernel->start(states, kgen_ceil_div(slots.size, fold->kernel->signature.lanes));
+    for (int64_t piece = first; piece < fold->range.pieces * (chunk + 1) / call->chunks; piece++) {
+        kgen_find_piece(&fold->range, piece, &range);
+        kgen_fetch_fold(fold, scratch, &slots, &range, &tile);
+        tile.fresh = piece == first;
+        fold->variant.fold(&tile, states);
+    }
+    if (call->chunks == 1)
+        write_results(call, scratch, &slots, states);
+}
+
+static void merge_chunks(const reduce_call *call)
+{
+    const kgen_fold *fold = &call->fold;
+    for (int64_t piece = 0; piece < fold->slots.pieces; piece++) {
+        char *states = call->chunk_states + piece * call->chunks * fold->state_bytes;
+        kgen_piece slots;
+        kgen_find_piece(&fold->slots, piece, &slots);
+        const int64_t vectors = kgen_ceil_div(slots.size, fold->kernel->signature.lanes);
+        for (int64_t chunk = 1; chunk < call->chunks; chunk++)
+            fold->kernel->merge(states, states + chunk * fold->state_bytes, vectors);
+        write_results(call, call->scratch, &slots, states);
+    }
+}
+
+kgen_status kgen_reduce(const kgen_fold_kernel *kernel, const kgen_array *arrays, uint64_t axes)
+{
+    const kgen_signature *signature = &kernel->signature;
+    if (kgen_overlaps(signature, arrays, false))
+        return KGEN_OVERLAP;
+    reduce_call call;
+    kgen_fold *fold = &call.fold;
+    kgen_plan_fold(fold, kernel, arrays, axes);
+    if (fold->slots.size == 0)
+        return KGEN_OK;
+
+    call.chunks = 1;
+    if (kgen_needs_split(fold, FEW_PIECES))
+        call.chunks = kgen_max(1, kgen_min(kgen_min(MAX_CHUNKS, fold->range.pieces), fold->range.size / MIN_CHUNK));
+    call.results_bytes = (fold->vectors + 1) * signature->lanes * 8;
+    call.own_states = kgen_plan_scratch(&fold->tiling, fold->state_bytes + (signature->outputs + 1) * call.results_bytes);
+    const int64_t tasks = fold->slots.pieces * call.chunks;
+    const int threads = tasks > 1 ? kgen_threads_for(tasks, kgen_work(&fold->tiling)) : 1;
+    call.scratch = kgen_allocate_scratch(&fold->tiling, threads, call.chunks > 1 ? tasks * fold->state_bytes : 0);
+    if (!call.scratch)
+        return KGEN_NO_MEMORY;
+    call.chunk_states = call.scratch + threads * fold->tiling.scratch_bytes;
+
+    kgen_parallel_for(tasks, threads, fold_chunk, &call);
+    if (call.chunks > 1)
+        merge_chunks(&call);
+    free(call.scratch);
+    return KGEN_OK;
+}

@@ -1,0 +1,53 @@
+// The runtime's entry points: one for each kind of kernel.
+#pragma once
+
+#include "kgen/abi.h"
+
+enum { KGEN_MAX_AXES = 64 };
+
+// Unless it is KGEN_OK, nothing has been written.
+typedef enum {
+    KGEN_OK,
+    KGEN_NO_MEMORY,
+    KGEN_OVERLAP,    // an output shares memory with another operand, or with itself
+    KGEN_READ_ONLY,  // an output is
+    KGEN_BAD_SHAPE,  // an input doesn't broadcast to the output
+    KGEN_BAD_INDEX,
+} kgen_status;
+
+// How an array's elements differ from those that the kernel takes or gives.
+typedef struct {
+    const kgen_map_kernel *convert;  // to the kernel's dtype for an input, from it for an output
+    intptr_t swapped;                // whether the bytes are in the other order
+} kgen_format;
+
+typedef struct {
+    char *data;
+    int ndim;
+    const int64_t *shape, *strides;  // strides are in bytes
+    kgen_format format;
+} kgen_array;
+
+// A vector of indices for one axis, or for a batched op a matrix with a row for each batch element.
+typedef struct {
+    const char *data;  // null for an axis that is kept whole
+    int64_t step, batch_step;
+    int itemsize;
+    bool is_signed;
+} kgen_index;
+
+void kgen_set_num_threads(int threads);
+
+// `arrays` holds the inputs, which broadcast, and then the outputs. Bit i of `axes` says that axis i
+// is part of B. A reduction's outputs have those axes with an extent of 1, or not at all.
+kgen_status kgen_map(const kgen_map_kernel *kernel, const kgen_array *arrays);
+kgen_status kgen_reduce(const kgen_fold_kernel *kernel, const kgen_array *arrays, uint64_t axes);
+kgen_status kgen_scan(const kgen_fold_kernel *kernel, const kgen_array *arrays, uint64_t axes);
+
+// Copies the vector `x` to the vector `diagonal`, after clearing `matrix` if that isn't null.
+kgen_status kgen_diag(const kgen_diag_kernel *kernel, const kgen_array *x, const kgen_array *diagonal,
+                      const kgen_array *matrix);
+
+// `indices` has an entry for each axis of `data`, and `value` has the selection's shape.
+kgen_status kgen_mesh(const kgen_mesh_kernel *kernel, const kgen_array *data, const kgen_array *value,
+                      const kgen_index *indices);

@@ -1,0 +1,106 @@
+// Runs a scan kernel.
+//
+// Threads share a long B by taking its tiles in turn. Each folds its tile, which brings it into the
+// cache, passes the running state on, and only then scans it. Memory is read once.
+#include <stdlib.h>
+#include <string.h>
+
+#include "fold.h"
+#include "pool.h"
+
+enum { MAX_SHARED_PIECES = 8 };
+
+typedef struct {
+    kgen_fold fold;
+    char *scratch;
+    int64_t own_states;  // where two sets of them start in a worker's scratch
+
+    // For a shared B: the next tile to take, and how far each piece of slots has got, with what states.
+    _Alignas(64) _Atomic int64_t next;
+    _Atomic int64_t folded[MAX_SHARED_PIECES];
+    char *running;
+} scan_call;
+
+static void fetch(const kgen_fold *fold, char *scratch, const kgen_piece *slots, int64_t turn, kgen_piece *range,
+                  kgen_tile *tile)
+{
+    kgen_find_piece(&fold->range, fold->kernel->reverse ? fold->range.pieces - 1 - turn : turn, range);
+    kgen_fetch_fold(fold, scratch, slots, range, tile);
+    tile->fresh = true;
+}
+
+static void scan(const kgen_fold *fold, char *scratch, const kgen_piece *slots, const kgen_piece *range,
+                 const kgen_tile *tile, char *states)
+{
+    fold->variant.scan(tile, states);
+    kgen_commit(&fold->tiling, scratch, fold->by_rows ? slots : range, fold->by_rows ? range : slots);
+}
+
+static void scan_whole_range(void *context, int64_t task, int worker)
+{
+    const scan_call *call = context;
+    const kgen_fold *fold = &call->fold;
+    char *scratch = call->scratch + worker * fold->tiling.scratch_bytes, *states = scratch + call->own_states;
+    kgen_piece slots, range;
+    kgen_tile tile;
+    kgen_find_piece(&fold->slots, task, &slots);
+    fold->kernel->start(states, fold->vectors);
+    for (int64_t turn = 0; turn < fold->range.pieces; turn++) {
+        fetch(fold, scratch, &slots, turn, &range, &tile);
+        scan(fold, scratch, &slots, &range, &tile, states);
+    }
+}
+
+// Tiles are taken in order, so the one that this waits for is always being worked on.
+static void scan_next_tile(void *context, int64_t task, int worker)
+{
+    scan_call *call = context;
+    const kgen_fold *fold = &call->fold;
+    task = call->next++;
+    const int64_t piece = task % fold->slots.pieces, turn = task / fold->slots.pieces;
+    char *scratch = call->scratch + worker * fold->tiling.scratch_bytes;
+    char *states = scratch + call->own_states, *totals = states + fold->state_bytes;
+    char *running = call->running + piece * fold->state_bytes;
+    kgen_piece slots, range;
+    kgen_tile tile;
+    kgen_find_piece(&fold->slots, piece, &slots);
+    fetch(fold, scratch, &slots, turn, &range, &tile);
+    fold->kernel->start(totals, fold->vectors);
+    fold->variant.fold(&tile, totals);
+
+    kgen_wait_for(&call->folded[piece], turn);
+    memcpy(states, running, fold->state_bytes);
+    fold->kernel->merge(running, totals, fold->vectors);
+    call->folded[piece] = turn + 1;
+    scan(fold, scratch, &slots, &range, &tile, states);
+}
+
+kgen_status kgen_scan(const kgen_fold_kernel *kernel, const kgen_array *arrays, uint64_t axes)
+{
+    if (kgen_overlaps(&kernel->signature, arrays, false))
+        return KGEN_OVERLAP;
+    scan_call call;
+    kgen_fold *fold = &call.fold;
+    kgen_plan_fold(fold, kernel, arrays, axes);
+    if (fold->slots.size == 0 || fold->range.size == 0)
+        return KGEN_OK;
+
+    const bool shares = kgen_needs_split(fold, MAX_SHARED_PIECES);
+    call.own_states = kgen_plan_scratch(&fold->tiling, (1 + shares) * fold->state_bytes);
+    const int64_t tasks = fold->slots.pieces * (shares ? fold->range.pieces : 1);
+    const int threads = tasks > 1 ? kgen_threads_for(tasks, kgen_work(&fold->tiling)) : 1;
+    call.scratch = kgen_allocate_scratch(&fold->tiling, threads, shares ? fold->slots.pieces * fold->state_bytes : 0);
+    if (!call.scratch)
+        return KGEN_NO_MEMORY;
+    if (shares) {
+        call.running = call.scratch + threads * fold->tiling.scratch_bytes;
+        atomic_init(&call.next, 0);
+        for (int64_t piece = 0; piece < fold->slots.pieces; piece++) {
+            atomic_init(&call.folded[piece], 0);
+            kernel->start(call.running + piece * fold->state_bytes, fold->vectors);
+        }
+    }
+    kgen_parallel_for(tasks, threads, shares ? scan_next_tile : scan_whole_range, &call);
+    free(call.scratch);
+    return KGEN_OK;
+}

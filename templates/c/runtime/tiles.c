@@ -1,0 +1,132 @@
+#include "tiles.h"
+
+#include <stdlib.h>
+
+// What an input's buffer holds. A broadcast operand's next tile is often the same.
+typedef struct {
+    const char *source;
+    int64_t rows, along;
+} holding;
+
+void kgen_start_tiling(kgen_tiling *tiling, const kgen_signature *signature, const kgen_array *arrays)
+{
+    tiling->signature = signature;
+    tiling->arrays = arrays;
+    tiling->operands = signature->inputs + signature->outputs;
+    for (int k = 0; k < tiling->operands; k++)
+        tiling->data[k] = arrays[k].data;
+}
+
+bool kgen_plan_access(kgen_tiling *tiling, kgen_steps steps, int64_t width)
+{
+    const kgen_group *along = tiling->along;
+    const int64_t last_part = along->axis[along->cut].extent - (along->parts - 1) * along->step;
+    const bool too_short = kgen_min(along->step, last_part) * along->inner < width;
+    tiling->stages = false;
+    for (int k = 0; k < tiling->operands; k++) {
+        const int size = tiling->signature->itemsize[k];
+        kgen_access *access = &tiling->access[k];
+        access->step = along->size == 1 ? size : kgen_even_stride(along, k);
+        access->row_step = kgen_even_stride(tiling->rows, k);
+        const bool step_suits = access->step == size || (steps == KGEN_OR_SCALAR && access->step == 0)
+                                || (steps == KGEN_ANY_STEP && access->step != KGEN_UNEVEN);
+        access->staged = too_short || !step_suits || access->row_step == KGEN_UNEVEN
+                         || !kgen_is_plain(tiling->arrays[k].format);
+        tiling->stages |= access->staged;
+    }
+    // Rows that lie a power of two apart would crowd into the same cache sets.
+    tiling->pitch = kgen_max(width, along->largest);
+    if (tiling->pitch % 64 == 0 && tiling->rows->largest > 1)
+        tiling->pitch += 16;
+    return tiling->stages;
+}
+
+int64_t kgen_plan_scratch(kgen_tiling *tiling, int64_t extra)
+{
+    int64_t bytes = 0;
+    if (tiling->stages) {
+        const int64_t elements = tiling->rows->largest * tiling->pitch;
+        bool converts = false;
+        bytes = kgen_round_up(tiling->signature->inputs * sizeof(holding), 64);
+        for (int k = 0; k < tiling->operands; k++) {
+            const int size = tiling->signature->itemsize[k];
+            if (tiling->access[k].staged) {
+                tiling->access[k] = (kgen_access){true, size, tiling->pitch * size, bytes};
+                bytes += kgen_round_up(elements * size, 64);
+            }
+            converts |= tiling->arrays[k].format.convert != NULL;
+        }
+        tiling->spare = bytes;
+        bytes += converts ? kgen_round_up(elements * 8, 64) : 0;
+    }
+    tiling->scratch_bytes = bytes + kgen_round_up(extra, 64);
+    return bytes;
+}
+
+char *kgen_allocate_scratch(const kgen_tiling *tiling, int workers, int64_t shared_bytes)
+{
+    char *scratch = aligned_alloc(64, kgen_round_up(workers * tiling->scratch_bytes + shared_bytes + 1, 64));
+    if (scratch && tiling->stages)
+        for (int worker = 0; worker < workers; worker++)
+            for (int k = 0; k < tiling->signature->inputs; k++)
+                ((holding *)(scratch + worker * tiling->scratch_bytes))[k] = (holding){NULL, 0, 0};
+    return scratch;
+}
+
+static void describe(kgen_box *box, const kgen_tiling *tiling, const kgen_piece *rows, const kgen_piece *along, int k)
+{
+    box->ndim = 0;
+    kgen_add_sides(box, tiling->rows, rows, k, tiling->pitch);
+    kgen_add_sides(box, tiling->along, along, k, 1);
+}
+
+void kgen_fetch(const kgen_tiling *tiling, char *scratch, const kgen_piece *rows, const kgen_piece *along,
+                kgen_run *run)
+{
+    for (int k = 0; k < tiling->operands; k++) {
+        const kgen_access *access = &tiling->access[k];
+        char *source = tiling->data[k] + rows->offset[k] + along->offset[k];
+        run[k] = (kgen_run){access->staged ? scratch + access->buffer : source, access->step, access->row_step};
+        if (!access->staged || k >= tiling->signature->inputs)
+            continue;
+        holding *held = (holding *)scratch + k;
+        if (held->source == source && held->rows == rows->size && held->along == along->size)
+            continue;
+        *held = (holding){source, rows->size, along->size};
+        kgen_box box;
+        describe(&box, tiling, rows, along, k);
+        kgen_pack(run[k].data, source, &box, tiling->arrays[k].format, tiling->signature->itemsize[k],
+                  scratch + tiling->spare);
+    }
+}
+
+void kgen_commit(const kgen_tiling *tiling, char *scratch, const kgen_piece *rows, const kgen_piece *along)
+{
+    for (int k = tiling->signature->inputs; k < tiling->operands; k++) {
+        if (!tiling->access[k].staged)
+            continue;
+        kgen_box box;
+        describe(&box, tiling, rows, along, k);
+        kgen_unpack(tiling->data[k] + rows->offset[k] + along->offset[k], scratch + tiling->access[k].buffer, &box,
+                    tiling->arrays[k].format, tiling->signature->itemsize[k], scratch + tiling->spare);
+    }
+}
+
+double kgen_work(const kgen_tiling *tiling)
+{
+    const kgen_signature *signature = tiling->signature;
+    double per_element = (double)(signature->cost + 2 * tiling->operands) / signature->lanes;
+    for (int k = 0; k < tiling->operands; k++) {
+        const kgen_access *access = &tiling->access[k];
+        per_element += access->staged || (access->step != 0 && access->step != signature->itemsize[k]);
+    }
+    return per_element * (double)tiling->rows->size * (double)tiling->along->size;
+}
+
+int64_t kgen_elements_in(const kgen_signature *signature, int64_t bytes)
+{
+    int widest = 1;
+    for (int k = 0; k < signature->inputs + signature->outputs; k++)
+        widest = signature->itemsize[k] > widest ? signature->itemsize[k] : widest;
+    return bytes >> __builtin_ctz(widest);
+}

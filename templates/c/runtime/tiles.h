@@ -1,0 +1,54 @@
+// Hands a kernel its operands a tile at a time: in place where their layout and format suit it, and
+// staged through a buffer where they don't.
+#pragma once
+
+#include "layout.h"
+
+// The steps along a row that a kernel takes.
+typedef enum { KGEN_CONTIGUOUS, KGEN_OR_SCALAR, KGEN_ANY_STEP } kgen_steps;
+
+typedef struct {
+    bool staged;
+    int64_t step, row_step;  // in place, or in its buffer
+    int64_t buffer;          // where that starts in a worker's scratch
+} kgen_access;
+
+// A tile is a piece of `rows` by a piece of `along`.
+typedef struct {
+    const kgen_signature *signature;
+    const kgen_array *arrays;
+    char *data[KGEN_MAX_OPERANDS];
+    int operands;  // how many of them go through tiles
+    const kgen_group *rows, *along;
+
+    kgen_access access[KGEN_MAX_OPERANDS];
+    bool stages;    // any operand
+    int64_t pitch;  // elements between the rows of a buffer
+    int64_t spare;  // where the spare buffer starts in a worker's scratch
+    int64_t scratch_bytes;
+} kgen_tiling;
+
+void kgen_start_tiling(kgen_tiling *tiling, const kgen_signature *signature, const kgen_array *arrays);
+
+// Decides how to reach each operand, now that the groups are cut. Rows shorter than `width` are
+// staged and padded. Returns `stages`.
+bool kgen_plan_access(kgen_tiling *tiling, kgen_steps steps, int64_t width);
+
+// Lays out a worker's scratch, and returns where `extra` bytes for the caller start in it.
+int64_t kgen_plan_scratch(kgen_tiling *tiling, int64_t extra);
+
+// Scratch for so many workers, to be freed with free(); null if there is no memory.
+char *kgen_allocate_scratch(const kgen_tiling *tiling, int workers, int64_t shared_bytes);
+
+// Fills `run` for a tile, packing the staged inputs.
+void kgen_fetch(const kgen_tiling *tiling, char *scratch, const kgen_piece *rows, const kgen_piece *along,
+                kgen_run *run);
+
+// Unpacks the tile's staged outputs.
+void kgen_commit(const kgen_tiling *tiling, char *scratch, const kgen_piece *rows, const kgen_piece *along);
+
+// The call's rough count of instructions.
+double kgen_work(const kgen_tiling *tiling);
+
+// Sizes of tiles, in elements of the widest operand.
+int64_t kgen_elements_in(const kgen_signature *signature, int64_t bytes);
