@@ -1,0 +1,65 @@
+"""`kgen list` and `kgen show`."""
+
+import argparse
+import sys
+
+from kgen.api import TARGETS
+from kgen.cli.common import Commands, UsageError, add_command, find_spec, open_catalog
+from kgen.plan.kernels import Kernel
+from kgen.spec import dtypes
+from kgen.spec.dtypes import FLOAT32
+from kgen.spec.model import Computation, Scan
+from kgen.toolchain import compiler, sources
+
+
+def add_commands(commands: Commands) -> None:
+    listing = add_command(commands, "list", list_ops, "--spec my_ops.toml")
+    showing = add_command(commands, "show", show, "cumsum --dtype float32", "exp --asm", "rms --spec my_ops.toml")
+    showing.add_argument("op")
+    showing.add_argument("--dtype", help="default: float32, or the op's first")
+    showing.add_argument("--target", choices=TARGETS, default="c")
+    showing.add_argument("--exclusive", action="store_true", help="that kernel of a scan")
+    showing.add_argument("--reverse", action="store_true", help="likewise")
+    showing.add_argument("--asm", action="store_true", help="the assembly, as compiled for this CPU")
+    for command in (listing, showing):
+        command.add_argument("--spec", action="append", default=[], metavar="FILE", help="not the built-in specs")
+
+
+def list_ops(options: argparse.Namespace) -> int:
+    """print each op with its kind, its MegDNN mode and its dtypes"""
+    rows = [("op", "kind", "mode", "dtypes")]
+    for spec in sorted(open_catalog(options.spec), key=lambda spec: (spec.family, spec.name)):
+        mode = spec.megdnn if isinstance(spec, Computation) else ""
+        rows.append((spec.name, spec.family, mode or "-", ", ".join(dtypes.abbreviate(spec.dtypes))))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
+    return 0
+
+
+def show(options: argparse.Namespace) -> int:
+    """print a kernel's source"""
+    specs = open_catalog(options.spec)
+    spec = find_spec(specs, options.op)
+    dtype = dtypes.named(options.dtype) if options.dtype else FLOAT32 if FLOAT32 in spec.dtypes else spec.dtypes[0]
+    if dtype not in spec.dtypes:
+        raise UsageError(f"{spec.name} has no {dtype} kernel; it takes {', '.join(map(str, spec.dtypes))}")
+    if (options.exclusive or options.reverse) and not isinstance(spec, Scan):
+        raise UsageError(f"{spec.name} is not a scan, so --exclusive and --reverse do not apply")
+    kernel = Kernel(spec, dtype, exclusive=options.exclusive, reverse=options.reverse)
+    texts = sources.rendered(specs, kernel)
+    if options.asm:
+        _print_code(compiler.build(texts, [compiler.Unit([kernel.path])], assembly=True).decode(), "gas")
+    else:
+        _print_code(texts[kernel.path], "c")
+    return 0
+
+
+def _print_code(text: str, language: str) -> None:
+    if not sys.stdout.isatty():
+        sys.stdout.write(text)
+        return
+    from rich.console import Console
+    from rich.syntax import Syntax
+
+    Console().print(Syntax(text, language, theme="ansi_dark").highlight(text), soft_wrap=True, end="")

@@ -1,0 +1,1 @@
+"""Checks a call's arrays and runs its kernel on them."""

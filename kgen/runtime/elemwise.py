@@ -1,0 +1,148 @@
+"""Calls of elementwise ops."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy import ndarray
+
+from kgen.plan import promotion, shapes
+from kgen.plan.kernels import Kernel
+from kgen.runtime import arrays
+from kgen.runtime.arrays import Array
+from kgen.runtime.library import Library
+from kgen.runtime.native import Binding
+from kgen.spec import dtypes
+from kgen.spec.dtypes import BOOL, FLOAT64, INT64, UINT64, WEAK_FLOAT, WEAK_INT, DType
+from kgen.spec.errors import shorten
+from kgen.spec.model import Elemwise
+from kgen.spec.programs import MapProgram
+
+_SCALARS = {bool: BOOL, int: WEAK_INT, float: WEAK_FLOAT}
+
+
+class _Plan(NamedTuple):
+    """All that follows from the operands' types."""
+
+    run: Callable[[int, int], int]
+    address: int
+    scalars: tuple[tuple[int, np.dtype], ...]  # where Python numbers stand, and what they become
+    results: tuple[np.dtype, ...]
+    binding: Binding
+
+
+class ElemwiseCall:
+    """Takes the op's arguments and then `out`. Without `promote`, the op keeps its operands' dtype."""
+
+    def __init__(self, library: Library, spec: Elemwise, *, promote: bool = True) -> None:
+        self._library, self._spec, self._promote = library, spec, promote
+        self._plans: dict[tuple[object, ...], _Plan] = {}
+
+    def __call__(self, *operands: Any) -> Any:
+        plan = self._plans.get(tuple([a.dtype if type(a) is ndarray else type(a) for a in operands]))
+        if plan and len(plan.results) == 1:
+            try:
+                ready = _with_scalars(operands, plan) if plan.scalars else operands
+            except OverflowError:
+                return self._checked(operands[:-1], operands[-1])
+            out = ready[-1]
+            if out is None:
+                out = self._allocate(ready[:-1], plan.results[0])
+                ready = (*ready[:-1], out)
+            if not plan.run(plan.address, id(ready)):
+                return out if out.ndim or out is operands[-1] else out[()]
+        return self._checked(operands[:-1], operands[-1])
+
+    def kernel(self, *operands: Any) -> Kernel:
+        return self._choose(self._normalise(operands[:-1]))[0]
+
+    def _checked(self, given: Sequence[Any], out: Any) -> Any:
+        """The whole of a call. `__call__` cuts it short where a plan exists and nothing is amiss."""
+        op, inputs = self._spec.name, self._normalise(given)
+        targets = [] if out is None else arrays.as_targets(op, out, len(self._spec.expr))
+        shape = shapes.broadcast(op, [np.shape(value) for value in inputs])
+        for target in targets:
+            arrays.check_shape(op, target, _stretched(shape, target.shape))
+            arrays.check_shape(op, target, targets[0].shape)
+        key = tuple(a.dtype if type(a) is ndarray else type(a) for a in [*inputs, *(targets or [None])])
+        plan = self._plans.get(key) or self._plans.setdefault(key, self._plan(inputs, targets))
+        try:
+            ready = _with_scalars(inputs, plan)
+        except OverflowError as error:
+            raise OverflowError(f"{op}: {error}") from None
+        targets = targets or [self._allocate(ready, dtype) for dtype in plan.results]
+
+        def run(operands: tuple[Array, ...]) -> int:
+            return plan.run(plan.address, id(operands))
+
+        ready = (*ready, *targets)
+        arrays.finish(op, run(ready), run, ready, len(inputs))
+        return arrays.returned(targets, out)
+
+    def _normalise(self, given: Sequence[Any]) -> list[Any]:
+        """Arrays, and Python numbers, which stay weak."""
+        inputs = [value if type(value) in _SCALARS else arrays.as_array(self._spec.name, value) for value in given]
+        if any(type(value) is int for value in inputs):
+            kernel, program = self._choose(inputs)
+            if kernel.dtype.is_integer and set(program.outputs.values()) == {BOOL}:
+                return [_comparable(value, kernel.dtype) if type(value) is int else value for value in inputs]
+            if kernel.dtype == BOOL:
+                return [bool(value) if type(value) is int else value for value in inputs]
+        return inputs
+
+    def _choose(self, inputs: Sequence[Any]) -> tuple[Kernel, MapProgram]:
+        spec = self._spec
+        given = [_SCALARS.get(type(value)) or arrays.dtype_of(value.dtype) for value in inputs]
+        dtype = promotion.computed_in(spec, given, promote=self._promote)
+        program = self._library.map_program(Kernel(spec, dtype))
+        # int64 with uint64 promotes to float64, in which large values would compare as equal.
+        mixes_signs = dtypes.promote(*given) == FLOAT64 and all(kind.is_integer for kind in given)
+        if mixes_signs and INT64 in spec.dtypes and set(program.outputs.values()) == {BOOL}:
+            kernel = Kernel(spec, dtype, tuple(UINT64 if kind.kind == "u" else INT64 for kind in given))
+            return kernel, self._library.map_program(kernel)
+        return Kernel(spec, dtype), program
+
+    def _plan(self, inputs: Sequence[Any], targets: Sequence[Array]) -> _Plan:
+        kernel, program = self._choose(inputs)
+        taken, made = list(program.inputs.values()), list(program.outputs.values())
+        for dtype, target in zip(made, targets, strict=False):
+            arrays.check_cast(self._spec.name, dtype, target.dtype)
+        scalars = {k: taken[k].numpy for k, value in enumerate(inputs) if type(value) in _SCALARS}
+        given = [scalars[k] if k in scalars else value.dtype for k, value in enumerate(inputs)]
+        results = tuple([target.dtype for target in targets] or [dtype.numpy for dtype in made])
+        binding = self._library.bind(kernel, zip(given, taken, strict=True), zip(results, made, strict=True))
+        return _Plan(self._library.runtime.map, binding.address, tuple(scalars.items()), results, binding)
+
+    def _allocate(self, inputs: Sequence[Array], dtype: np.dtype) -> Array:
+        lead = inputs[0]
+        for other in inputs:
+            if other.shape != lead.shape and other.ndim:
+                shape = shapes.broadcast(self._spec.name, [array.shape for array in inputs])
+                full = [array for array in inputs if array.shape == shape]
+                return arrays.empty_like(full[0], dtype) if full else np.empty(shape, dtype)
+        return arrays.empty_like(lead, dtype)
+
+
+def _with_scalars(operands: Sequence[Any], plan: _Plan) -> tuple[Any, ...]:
+    ready = list(operands)
+    for position, dtype in plan.scalars:
+        value = ready[position]
+        if type(value) is int and dtype.kind in "iu" and not -(2**63) <= value < 2**64:
+            raise OverflowError(f"Python integer {shorten(value)} out of bounds for {dtype}")
+        ready[position] = np.array(float(value) if dtype.kind not in "iub" else value, dtype)
+    return tuple(ready)
+
+
+def _comparable(value: int, dtype: DType) -> Any:
+    """An integer that doesn't fit the arrays' dtype still compares with them, in a wider one."""
+    if dtype.limits[0] <= value <= dtype.limits[1]:
+        return value
+    if -(2**63) <= value < 2**64:
+        return np.array(value, np.int64 if value < 2**63 else np.uint64)
+    return np.array(np.inf if value > 0 else -np.inf)
+
+
+def _stretched(shape: shapes.Extents, out: shapes.Extents) -> shapes.Extents:
+    """`out` if the inputs' `shape` broadcasts to it, as NumPy allows, or else `shape`."""
+    fits = len(shape) <= len(out) and all(a in (1, b) for a, b in zip(shape[::-1], out[::-1], strict=False))
+    return out if fits else shape

@@ -1,0 +1,183 @@
+"""Calls of reductions and scans."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy import ndarray
+
+from kgen.plan import promotion, shapes
+from kgen.plan.kernels import SHORT_LIMIT, Kernel, widening
+from kgen.runtime import arrays
+from kgen.runtime.arrays import Array
+from kgen.runtime.library import Library
+from kgen.runtime.native import Binding
+from kgen.spec import dtypes
+from kgen.spec.dtypes import DType
+from kgen.spec.model import Fold, Reduce, Scan
+from kgen.spec.positions import position_fields
+
+_MAX_PLANS = 256  # for one op; they hold shapes, of which a program may have any number
+
+
+class _Options(NamedTuple):
+    axis: Any
+    dtype: Any
+    keepdims: bool = False
+    exclusive: bool = False
+    reverse: bool = False
+
+
+class _Plan(NamedTuple):
+    """All that follows from the operands' types and shapes, and the options."""
+
+    run: Callable[[int, int, int], int]
+    address: int
+    axes: int
+    shape: shapes.Extents  # of the results, as the runtime takes them
+    results: tuple[np.dtype, ...]
+    flattens: bool  # the caller sees the results as vectors
+    binding: Binding
+
+
+class _FoldCall:
+    """Without `promote`, the op keeps its operands' dtype."""
+
+    def __init__(self, library: Library, spec: Fold, *, promote: bool = True) -> None:
+        self._library, self._spec, self._promote = library, spec, promote
+        self._plans: dict[tuple[object, ...], _Plan] = {}
+        self._arity = len(spec.args)
+        self._is_simple = len(spec.args) == len(spec.write) == 1
+
+    def __call__(self, *operands: Any) -> Any:
+        """Takes the op's arguments, its options in the order of its signature, and `out`."""
+        x, axis, out = operands[0], operands[1], operands[-1]
+        key = None
+        if self._is_simple and type(x) is ndarray and (axis is None or type(axis) is int):
+            if out is None or type(out) is ndarray:
+                key = (x.dtype, x.shape, operands[1:-1], out if out is None else (out.dtype, out.shape))
+            try:
+                plan = self._plans.get(key) if key else None
+            except TypeError:
+                plan = key = None
+            if plan:
+                result = np.empty(plan.shape, plan.results[0]) if out is None else out
+                ready = (x, result)
+                if not plan.run(plan.address, id(ready), plan.axes):
+                    return result if plan.shape or out is not None else result[()]
+        return self._checked(operands, key)
+
+    def kernel(self, *operands: Any) -> Kernel:
+        inputs, options, targets = self._normalise(operands)
+        return self._choose(inputs, options, targets, self._view(inputs, options)[1])[0]
+
+    def _options(self, *values: Any) -> _Options:
+        raise NotImplementedError
+
+    def _checked(self, operands: Sequence[Any], key: tuple[object, ...] | None) -> Any:
+        """The whole of a call. `__call__` cuts it short where a plan exists and nothing is amiss."""
+        op = self._spec.name
+        inputs, options, targets = self._normalise(operands)
+        plan = self._plan(inputs, options, targets)
+        if key and not plan.flattens:
+            if len(self._plans) >= _MAX_PLANS:
+                self._plans.clear()
+            self._plans[key] = plan
+        results = targets or [np.empty(plan.shape, dtype) for dtype in plan.results]
+
+        def run(operands: tuple[Array, ...]) -> int:
+            return plan.run(plan.address, id(operands), plan.axes)
+
+        ready = (*inputs, *(result.reshape(plan.shape) for result in results))  # never a copy
+        arrays.finish(op, run(ready), run, ready, len(inputs))
+        return arrays.returned([result.reshape(-1) if plan.flattens else result for result in results], operands[-1])
+
+    def _normalise(self, operands: Sequence[Any]) -> tuple[list[Array], _Options, list[Array]]:
+        op, given, out = self._spec.name, operands[: self._arity], operands[-1]
+        inputs = [arrays.as_array(op, value) for value in given]
+        numbers = {k: value for k, value in enumerate(given) if type(value) in (int, float)}
+        if 0 < len(numbers) < len(inputs):  # beside an array, a Python number is weak
+            weak = {int: dtypes.WEAK_INT, float: dtypes.WEAK_FLOAT}
+            kinds = (weak.get(type(value)) or arrays.dtype_of(inputs[k].dtype) for k, value in enumerate(given))
+            common = dtypes.promote(*kinds).numpy
+            inputs = [np.array(numbers[k], common) if k in numbers else array for k, array in enumerate(inputs)]
+        targets = [] if out is None else arrays.as_targets(op, out, len(self._spec.write))
+        return inputs, self._options(*operands[self._arity : -1]), targets
+
+    def _view(self, inputs: Sequence[Array], options: _Options) -> tuple[shapes.Extents, shapes.View]:
+        spec = self._spec
+        shape = shapes.broadcast(spec.name, [array.shape for array in inputs])
+        several = isinstance(spec, Reduce) and spec.commutative and not self._has_positions()
+        return shape, shapes.view(shape, shapes.axis_numbers(spec.name, options.axis, len(shape), several=several))
+
+    def _has_positions(self) -> bool:
+        return self._library.fold_program(Kernel(self._spec, self._spec.dtypes[0])).read.uses("index")
+
+    def _choose(
+        self, inputs: Sequence[Array], options: _Options, targets: Sequence[Array], view: shapes.View
+    ) -> tuple[Kernel, DType | None]:
+        """The kernel, and the dtype to which its results are converted, if any."""
+        spec = self._spec
+        given = tuple(arrays.dtype_of(array.dtype) for array in inputs)
+        asked = None if options.dtype is None else arrays.named_dtype(spec.name, options.dtype)
+        follows = self._library.follows_operands(spec)
+        dtype = asked if asked and follows else promotion.computed_in(spec, given, promote=self._promote)
+        if dtype not in spec.dtypes:
+            raise promotion.unsupported(spec, dtype)
+        if follows and targets and not asked:  # a wider `out` widens the arithmetic, as in NumPy
+            wider = dtypes.promote(dtype, *(arrays.dtype_of(target.dtype) for target in targets))
+            dtype = wider if wider in spec.dtypes and wider.is_float == dtype.is_float else dtype
+        positions = isinstance(spec, Reduce) and self._has_positions()
+        kernel = Kernel(
+            spec,
+            dtype,
+            widening(spec, given, dtype),
+            bool(options.exclusive),
+            bool(options.reverse),
+            next((shape for shape in spec.shapes if shape.matches(view.length, view.columns)), None),
+            positions and not 0 < view.length <= SHORT_LIMIT,
+        )
+        return kernel, None if follows else asked
+
+    def _plan(self, inputs: Sequence[Array], options: _Options, targets: Sequence[Array]) -> _Plan:
+        spec, op = self._spec, self._spec.name
+        shape, view = self._view(inputs, options)
+        flattens = isinstance(spec, Scan) and len(shape) != 1 and (options.axis is None or not shape)
+        if isinstance(spec, Reduce):
+            shape = view.kept if options.keepdims else view.dropped
+            if view.length == 0 and spec.empty == "error":
+                raise ValueError(f"{op}: the axis is empty, so there is no result")
+        kernel, converted = self._choose(inputs, options, targets, view)
+        program = self._library.fold_program(kernel)
+        made = list(program.outputs.values())
+        for target in targets:
+            arrays.check_shape(op, target, (view.length,) if flattens else shape)
+        results = tuple([target.dtype for target in targets] or [(converted or dtype).numpy for dtype in made])
+        for dtype, result in zip(made, results, strict=True):
+            if converted and dtype.is_float:
+                arrays.check_cast(op, dtype, converted.numpy, name="the one asked for")
+            arrays.check_cast(op, converted or dtype, result)
+        if isinstance(spec, Reduce) and position_fields(program):
+            _check_room(op, view.length, [*map(arrays.dtype_of, results), *filter(None, [converted])], made)
+        taken = zip((array.dtype for array in inputs), program.inputs.values(), strict=True)
+        binding = self._library.bind(kernel, taken, zip(results, made, strict=True))
+        return _Plan(self._library.runtime.fold, binding.address, view.mask, shape, results, flattens, binding)
+
+
+def _check_room(op: str, length: int, results: Sequence[DType], made: Sequence[DType]) -> None:
+    """Positions must survive being stored in the dtypes that the caller has chosen."""
+    for result, own in zip(results, [*made, made[0]], strict=False):
+        if own == dtypes.INT64 and not result.is_float and length - 1 > result.limits[1]:
+            raise ValueError(f"{op}: positions along an axis of {length} do not fit in {result}")
+
+
+class ReduceCall(_FoldCall):
+    def _options(self, *values: Any) -> _Options:
+        axis, keepdims, dtype = values
+        return _Options(axis, dtype, keepdims=keepdims)
+
+
+class ScanCall(_FoldCall):
+    def _options(self, *values: Any) -> _Options:
+        axis, exclusive, reverse, dtype = values
+        return _Options(axis, dtype, exclusive=exclusive, reverse=reverse)

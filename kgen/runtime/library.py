@@ -1,0 +1,98 @@
+"""The kernels of one catalog: their sources, and their binaries once they are needed."""
+
+import os
+import threading
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cache, lru_cache
+
+import numpy as np
+
+from kgen.plan.kernels import Kernel
+from kgen.runtime import native
+from kgen.runtime.arrays import dtype_of
+from kgen.spec import catalog as catalogs
+from kgen.spec.catalog import Catalog
+from kgen.spec.dtypes import DType
+from kgen.spec.model import Elemwise, Fold
+from kgen.spec.programs import FoldProgram, MapProgram
+from kgen.toolchain import compiler, sources
+from kgen.toolchain.compiler import Unit
+
+_map_program, _fold_program = lru_cache(4096)(MapProgram), lru_cache(4096)(FoldProgram)
+
+Conversion = tuple[np.dtype, DType]  # an array's dtype, and the kernel's for it
+
+
+class Library:
+    """With a `folder`, the sources in it are what runs, and only those that it lacks are rendered."""
+
+    def __init__(self, catalog: Catalog, folder: str | None = None) -> None:
+        self.catalog = catalog
+        self._read = sources.folder_reader(os.path.join(folder, "c")) if folder else None
+        self._addresses: dict[Kernel, int] = {}
+        self._runtime: native.Runtime | None = None
+
+    @property
+    def runtime(self) -> native.Runtime:
+        if self._runtime is None:
+            self._runtime = native.load_runtime(self._read or sources.read_installed)
+        return self._runtime
+
+    def sources(self, kernel: Kernel) -> dict[str, str]:
+        """The kernel's file and its headers, by their paths under `c/`."""
+        return self._own_sources(kernel) or sources.rendered(self.catalog, kernel)
+
+    def bind(self, kernel: Kernel, inputs: Iterable[Conversion], outputs: Iterable[Conversion]) -> native.Binding:
+        if self._runtime is None:
+            threading.Thread(target=self._try_runtime, name="kgen-build").start()
+        words = [self.address(kernel)]
+        for given, wanted in inputs:
+            words += [_converter(dtype_of(given), wanted), not given.isnative]
+        for given, made in outputs:
+            words += [_converter(made, dtype_of(given)), not given.isnative]
+        return native.Binding(words)
+
+    def address(self, kernel: Kernel) -> int:
+        if kernel not in self._addresses:
+            units = [Unit([kernel.path])]
+            if own := self._own_sources(kernel):
+                binary = native.load_sources(kernel.name, own, units)
+            else:
+                specs = [text for file in self.catalog.files for text in (file.name, file.text)]
+                ingredients = [sources.generator_fingerprint(), kernel.path, *specs]
+                binary = native.load(kernel.name, ingredients, lambda: compiler.build(self.sources(kernel), units))
+            self._addresses[kernel] = binary.address(kernel.symbol)
+        return self._addresses[kernel]
+
+    def map_program(self, kernel: Kernel) -> MapProgram:
+        assert isinstance(kernel.spec, Elemwise)
+        return _map_program(self.catalog, kernel.spec, kernel.dtype, kernel.stored)
+
+    def fold_program(self, kernel: Kernel) -> FoldProgram:
+        assert isinstance(kernel.spec, Fold)
+        return _fold_program(self.catalog, kernel.spec, kernel.dtype, kernel.stored)
+
+    def follows_operands(self, spec: Fold) -> bool:
+        """Whether the results have the dtype that the op computes in, as sums do and positions don't."""
+        samples = [Kernel(spec, dtype) for dtype in (spec.dtypes[0], spec.dtypes[-1])]
+        return all(set(self.fold_program(kernel).outputs.values()) == {kernel.dtype} for kernel in samples)
+
+    def _own_sources(self, kernel: Kernel) -> dict[str, str]:
+        return compiler.with_headers([kernel.path], self._read) if self._read else {}
+
+    def _try_runtime(self) -> None:
+        """Compiles the runtime beside the first kernel. A failure shows when the caller asks for it."""
+        with suppress(Exception):
+            _ = self.runtime
+
+
+@cache
+def _casts() -> Library:
+    return Library(catalogs.casts())
+
+
+def _converter(source: DType, target: DType) -> int:
+    if source == target:
+        return 0
+    return _casts().address(Kernel(_casts().catalog.specs[f"as_{target}"], source))

@@ -1,0 +1,115 @@
+"""Compiles, caches and loads shared libraries, and binds the C runtime's entry points through cffi."""
+
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from enum import IntEnum
+from typing import Any
+
+import _cffi_backend  # cffi without its C parser, which takes longer to import than all of kgen
+import numpy as np
+
+from kgen.runtime import threads
+from kgen.stamp import body_of
+from kgen.toolchain import cache, compiler
+from kgen.toolchain.compiler import Unit
+from kgen.toolchain.errors import BuildError
+from kgen.toolchain.sources import Reader
+
+_ffi = _cffi_backend.FFI()
+
+# The runtime is compiled by whoever calls first, so only what touches elements is fully optimised.
+RUNTIME_UNITS = (
+    Unit([f"runtime/{name}.c" for name in ("pool", "layout", "tiles", "map", "numpy")], ["-O1"]),
+    Unit([f"runtime/{name}.c" for name in ("fold", "reduce", "scan", "diag", "mesh")], ["-O1"]),
+    Unit(["runtime/copy.c"]),
+)
+
+
+class Status(IntEnum):
+    """kgen_status in runtime.h."""
+
+    OK = 0
+    NO_MEMORY = 1
+    OVERLAP = 2
+    READ_ONLY = 3
+    BAD_SHAPE = 4
+    BAD_INDEX = 5
+
+
+class SharedLibrary:
+    """A loaded binary. It is never unloaded: threads and plans may point into it."""
+
+    def __init__(self, path: str, _content: bytes) -> None:
+        self._library = _cffi_backend.load_library(path)
+
+    def symbol(self, name: str, ctype: str = "void *") -> Any:
+        return self._library.load_function(_ffi.typeof(ctype), name)
+
+    def address(self, name: str) -> int:
+        try:
+            return int(_ffi.cast("uintptr_t", self.symbol(name)))
+        except AttributeError:
+            raise BuildError(f"the source does not define {name}; generate it again") from None
+
+
+_libraries: dict[str, SharedLibrary] = {}
+
+
+def load(label: str, ingredients: Sequence[str], build: Callable[[], bytes]) -> SharedLibrary:
+    name = cache.name_for(label, ".so", compiler.find().identity, *ingredients)
+    if name not in _libraries:
+        try:
+            _libraries.setdefault(name, cache.fetch(name, build, SharedLibrary))
+        except OSError as error:
+            raise BuildError(f"cannot build and load {label}: {error}") from None
+    return _libraries[name]
+
+
+def load_sources(label: str, sources: Mapping[str, str], units: Sequence[Unit]) -> SharedLibrary:
+    texts = [f"{path}\0{body_of(sources[path])}" for path in sorted(sources)]
+    return load(label, [repr(units), *texts], lambda: compiler.build(sources, units))
+
+
+class Runtime:
+    """The entry points in numpy.c. Each takes a `Binding`'s address and the `id` of a tuple of arrays."""
+
+    def __init__(self, library: SharedLibrary) -> None:
+        def entry(family: str, *more: str) -> Any:
+            return library.symbol(f"kgen_numpy_{family}", f"int(*)({', '.join(['intptr_t'] * 2 + [*more])})")
+
+        self.map: Callable[[int, int], int] = entry("map")
+        self.fold: Callable[[int, int, int], int] = entry("fold", "uint64_t")
+        self.diag: Callable[[int, int, int], int] = entry("diag", "int")
+        self.mesh: Callable[[int, int, bytes], int] = entry("mesh", "char *")
+        _check_layout(library)
+        threads.register_pool(library.symbol("kgen_set_num_threads", "void(*)(int)"))
+
+
+_runtimes: dict[SharedLibrary, Runtime] = {}
+
+
+def load_runtime(read: Reader) -> Runtime:
+    """Packages whose runtime has the same text share one, and so one pool of threads."""
+    sources = compiler.with_headers((path for unit in RUNTIME_UNITS for path in unit.paths), read)
+    library = load_sources("runtime", sources, RUNTIME_UNITS)
+    if library not in _runtimes:
+        _runtimes.setdefault(library, Runtime(library))
+    return _runtimes[library]
+
+
+def _check_layout(library: SharedLibrary) -> None:
+    sample = (None, np.empty((2, 3, 4), np.int16))
+    array, words = sample[1], _ffi.new("intptr_t[4]")
+    describe = library.symbol("kgen_numpy_describe", "void(*)(intptr_t, intptr_t, intptr_t, intptr_t *)")
+    if sys.implementation.name == "cpython" and sys.maxsize > 2**32:
+        describe(object.__basicsize__, tuple.__basicsize__, id(sample), words)
+    if list(words) != [array.__array_interface__["data"][0], array.ndim, id(array.dtype), 0x400]:
+        raise BuildError("kgen cannot read this NumPy's arrays; it needs NumPy 2 on a 64-bit CPython")
+
+
+class Binding:
+    """`binding` in numpy.c: a kernel's address, and then each operand's converter and byte order."""
+
+    def __init__(self, words: Sequence[int]) -> None:
+        self._words = _ffi.new("intptr_t[]", list(words))
+        self.address = int(_ffi.cast("intptr_t", self._words))

@@ -1,0 +1,188 @@
+"""The compile cache: files named by a hash of all that went into them.
+
+An entry is published by a rename and ends in a checksum of its name and content, so a reader needs
+no lock and a damaged entry is a miss. Locks only keep two builders from doing the same work.
+"""
+
+import atexit
+import hashlib
+import os
+import re
+import shutil
+import stat
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import TypeVar
+
+from kgen.log import log
+
+T = TypeVar("T")
+
+LIMIT_BYTES = 512 << 20  # past it, the entries used longest ago go
+_CHECKSUM_BYTES = 32
+_STALE_SECONDS = 3600
+_OURS = re.compile(r".*-[0-9a-f]{32}\.\w+(?P<scrap>\.lock|\.\w+\.part)?")
+
+_fallback: dict[int, str] = {}  # by process, so that none removes its parent's
+
+
+def folder() -> str:
+    """Where entries lie, if that can be used."""
+    root = os.environ.get("KGEN_CACHE_DIR")
+    if not root:
+        import platformdirs
+
+        root = platformdirs.user_cache_dir("kgen")
+    return os.path.join(os.path.abspath(os.path.expanduser(root)), "entries")
+
+
+def name_for(label: str, suffix: str, *ingredients: str) -> str:
+    digest = hashlib.sha256("\0".join(ingredients).encode(errors="backslashreplace")).hexdigest()
+    return f"{label[:120]}-{digest[:32]}{suffix}"
+
+
+def fetch(name: str, build: Callable[[], bytes], use: Callable[[str, bytes], T]) -> T:
+    """`use` of the entry's path and content, after building it if it is missing."""
+    for attempts_left in (2, 1, 0):
+        path, content = _find(name) or _make(name, build)
+        try:
+            return use(path, content)
+        except OSError:
+            if os.path.exists(path) or not attempts_left:  # else the cache was cleared meanwhile
+                raise
+    raise AssertionError
+
+
+def entries() -> list[os.DirEntry[str]]:
+    """The files that kgen made, with locks and half-written ones."""
+    try:
+        return [entry for entry in os.scandir(folder()) if _OURS.fullmatch(entry.name)]
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+def clear() -> int:
+    """Removes all entries and returns how many there were. Running programs keep what they loaded."""
+    found = entries()
+    for entry in found:
+        with suppress(FileNotFoundError):
+            os.remove(entry.path)
+    return sum(not is_scrap(entry) for entry in found)
+
+
+def is_scrap(entry: os.DirEntry[str]) -> bool:
+    return entry.name.endswith((".lock", ".part"))
+
+
+def check_private(path: str) -> None:
+    """Raises unless this user alone can put files in `path`, or replace it."""
+    for place, is_parent in ((path, False), (os.path.dirname(path), True)):
+        status = os.stat(place)
+        is_shared = status.st_mode & 0o022 and not (is_parent and status.st_mode & stat.S_ISVTX)
+        if is_shared or status.st_uid not in (os.geteuid(), 0):
+            raise PermissionError(f"other users can write to {place}; make it yours and `chmod go-w` it")
+
+
+def _checksum(name: str, content: bytes) -> bytes:
+    return hashlib.sha256(name.encode() + content).digest()
+
+
+def _find(name: str) -> tuple[str, bytes] | None:
+    for place in (folder, *([_private_folder] if os.getpid() in _fallback else [])):
+        with suppress(OSError, RuntimeError):
+            path = os.path.join(place(), name)
+            check_private(os.path.dirname(path))
+            with open(path, "rb") as file:
+                stored = file.read()
+            content = stored[:-_CHECKSUM_BYTES]
+            if stored[-_CHECKSUM_BYTES:] == _checksum(name, content):
+                with suppress(OSError):
+                    os.utime(path)
+                log(f"found {path}")
+                return path, content
+    return None
+
+
+def _make(name: str, build: Callable[[], bytes]) -> tuple[str, bytes]:
+    with _locked(name):
+        if found := _find(name):
+            return found
+        started = time.perf_counter()
+        content = build()
+        log(f"built {name} in {time.perf_counter() - started:.2f} s")
+        try:
+            path = _publish(_usable_folder(), name, content)
+            _evict(keep=name)
+        except (OSError, RuntimeError) as error:
+            path = _publish(_private_folder(error), name, content)
+        return path, content
+
+
+def _usable_folder() -> str:
+    path = folder()
+    if path.startswith(os.path.abspath("~")):
+        raise RuntimeError("there is no home folder")
+    for place in (os.path.dirname(path), path):
+        os.makedirs(place, mode=0o700, exist_ok=True)
+    check_private(path)
+    return path
+
+
+def _private_folder(reason: Exception | None = None) -> str:
+    """A temporary folder that lasts as long as the process."""
+    import tempfile
+
+    process = os.getpid()
+    if process not in _fallback:
+        made = tempfile.mkdtemp(prefix="kgen-cache-")
+        atexit.register(lambda: os.getpid() == process and shutil.rmtree(made, ignore_errors=True))
+        if _fallback.setdefault(process, made) == made and len(_fallback) == 1:
+            advice = "kernels are compiled anew in every run; set KGEN_CACHE_DIR to a folder of your own"
+            warnings.warn(f"kgen cannot use its cache ({reason}), so {advice}", RuntimeWarning, stacklevel=2)
+    return _fallback[process]
+
+
+@contextmanager
+def _locked(name: str) -> Iterator[None]:
+    """Goes ahead without the lock if it cannot be had: that only costs a second build."""
+    from filelock import FileLock
+
+    with ExitStack() as stack:
+        with suppress(OSError, RuntimeError, NotImplementedError):
+            path = os.path.join(_usable_folder(), f"{name}.lock")
+            stack.enter_context(FileLock(path, mode=0o600).acquire(timeout=60, poll_interval=0.01))
+        yield
+
+
+def _publish(place: str, name: str, content: bytes) -> str:
+    path = os.path.join(place, name)
+    for attempts_left in (2, 1, 0):
+        part = f"{path}.{os.urandom(6).hex()}.part"
+        try:
+            with open(os.open(part, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+                file.write(content + _checksum(name, content))
+            os.replace(part, path)
+            break
+        except FileNotFoundError:  # the cache was cleared meanwhile
+            if not attempts_left:
+                raise
+        finally:
+            with suppress(OSError):
+                os.remove(part)
+    return path
+
+
+def _evict(keep: str) -> None:
+    dated = []
+    for entry in entries():
+        with suppress(FileNotFoundError):
+            dated.append((entry.stat().st_mtime, entry.stat().st_size, entry))
+    total = 0
+    for used, size, entry in sorted(dated, key=lambda item: -item[0]):
+        total += size
+        unwanted = time.time() - used > _STALE_SECONDS if is_scrap(entry) else total > LIMIT_BYTES
+        if unwanted and entry.name != keep:
+            with suppress(OSError):
+                os.remove(entry.path)

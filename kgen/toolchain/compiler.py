@@ -1,0 +1,142 @@
+"""Finds the C compiler and runs it."""
+
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from functools import cache
+from typing import NamedTuple
+
+from kgen.toolchain import isa
+from kgen.toolchain.errors import BuildError
+
+# Integers wrap, and floats round exactly where the source says.
+FLAGS = ("-std=c11", "-O2", "-fPIC", "-fwrapv", "-ffp-contract=off", "-fno-math-errno", "-pipe")
+
+_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*"([^"]+)"', re.MULTILINE)
+
+
+class Compiler(NamedTuple):
+    command: tuple[str, ...]  # with the flags
+    identity: str  # differs wherever the same source might give another binary
+
+
+class Unit(NamedTuple):
+    """Sources that one run of the compiler takes together, and flags for them alone."""
+
+    paths: Sequence[str]
+    flags: Sequence[str] = ()
+
+
+@cache
+def find() -> Compiler:
+    """CC, which may hold arguments, or else the first of cc, gcc and clang."""
+    try:
+        given = shlex.split(os.environ.get("CC", ""))
+    except ValueError as error:
+        raise BuildError(f"cannot read CC: {error}") from None
+    program = next(filter(None, map(shutil.which, given[:1] or ("cc", "gcc", "clang"))), None)
+    if not program:
+        problem = f"CC names {given[0]!r}, which was not found" if given else "no C compiler was found on PATH"
+        raise BuildError(f"{problem}; install GCC or Clang (as in `apt install gcc`), or set CC to one")
+    command = (os.path.abspath(program), *given[1:], *FLAGS, *isa.chosen().flags)
+    # Asking for the version would cost every warm start a process; the files' state says as much.
+    programs = [os.stat(path) for path in map(shutil.which, (program, *given[1:])) if path]
+    stamps = [(stat.st_size, stat.st_mtime_ns) for stat in programs]
+    return Compiler(command, repr((os.path.realpath(program), command[1:], stamps, os.uname().machine)))
+
+
+def version() -> str:
+    return _run([[*find().command, "--version"]], os.curdir)[0].partition("\n")[0]
+
+
+def with_headers(paths: Iterable[str], read: Callable[[str], str | None]) -> dict[str, str]:
+    """The text of `paths` and of all that they include. `read` gives None where there is no file."""
+    texts: dict[str, str] = {}
+    pending = list(paths)
+    while pending:
+        path = pending.pop()
+        if path not in texts and (text := read(path)) is not None:
+            texts[path] = text
+            for name in _INCLUDE.findall(text):
+                pending += (os.path.normpath(f"{folder}/{name}") for folder in (os.path.dirname(path), "include"))
+    return texts
+
+
+def build(sources: Mapping[str, str], units: Sequence[Unit], *, assembly: bool = False) -> bytes:
+    """A shared library of `units`, which are compiled side by side, or the assembly of the only one.
+
+    The compiler sees only these texts, so the result is what a key made of them stands for.
+    """
+    import tempfile
+
+    folder = tempfile.mkdtemp(prefix="kgen-build-")
+    try:
+        for path, text in sources.items():
+            _write(os.path.join(folder, "c", path), text)
+        for steps in _commands(folder, units, assembly):
+            _run(steps, folder)
+        with open(os.path.join(folder, "result"), "rb") as file:
+            result = file.read()
+    except BuildError as error:
+        kept = os.path.join(folder, "c", units[0].paths[0])
+        raise BuildError(f"cannot compile {kept}\n{error}") from None
+    except BaseException:
+        shutil.rmtree(folder, ignore_errors=True)
+        raise
+    shutil.rmtree(folder, ignore_errors=True)
+    return result
+
+
+def _commands(folder: str, units: Sequence[Unit], assembly: bool) -> list[list[list[str]]]:
+    """The stages of a build, each with the commands that can run at once."""
+    compiler, link = find().command, ["-shared", "-pthread", "-lm", "-o", "result"]
+    compiles = []
+    for number, unit in enumerate(units):
+        _write(os.path.join(folder, f"unit{number}.c"), "".join(f'#include "c/{path}"\n' for path in unit.paths))
+        compiles.append([*compiler, *unit.flags, "-Ic/include", f"unit{number}.c"])
+    if len(units) == 1:
+        return [[[*compiles[0], *(["-S", "-o", "result"] if assembly else link)]]]
+    objects = [f"unit{number}.o" for number in range(len(units))]
+    return [[[*command, "-c"] for command in compiles], [[*compiler, *objects, *link]]]
+
+
+def _write(path: str, text: str) -> None:
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    with open(path, "w", encoding="utf-8") as file:
+        file.write(text)
+
+
+def _run(commands: Sequence[Sequence[str]], folder: str) -> list[str]:
+    """Runs commands side by side and returns what they print. An interruption ends them all."""
+    import signal
+    import subprocess
+
+    def stop(process: "subprocess.Popen[bytes]") -> None:
+        if process.poll() is None:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+    with ExitStack() as stack:
+        processes = []
+        for command in commands:
+            try:
+                process = subprocess.Popen(
+                    command,
+                    cwd=folder,
+                    stdin=subprocess.DEVNULL,
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.STDOUT,
+                    start_new_session=True,
+                )
+            except OSError as error:
+                raise BuildError(f"cannot run {command[0]}: {error}; set CC to GCC or Clang") from None
+            processes.append(stack.enter_context(process))
+            stack.callback(stop, process)
+        outputs = [process.communicate()[0].decode(errors="replace") for process in processes]
+    for command, process, output in zip(commands, processes, outputs, strict=True):
+        if process.returncode:
+            raise BuildError(f"{shlex.join(command)} ended with status {process.returncode}:\n{output}")
+    return outputs

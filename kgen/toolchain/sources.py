@@ -1,0 +1,52 @@
+"""Where C sources come from: kgen's own templates, or the folder of a generated package."""
+
+import os
+from collections.abc import Callable
+from functools import cache
+
+from kgen import resources
+from kgen.plan.kernels import Kernel
+from kgen.spec.catalog import Catalog
+from kgen.toolchain.compiler import with_headers
+
+Reader = Callable[[str], str | None]  # from a path under `c/` to its text, if there is such a file
+
+
+def folder_reader(folder: str) -> Reader:
+    def read(path: str) -> str | None:
+        try:
+            return resources.read_text(folder, path)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    return read
+
+
+def read_installed(path: str) -> str | None:
+    """A header or a part of the runtime."""
+    if os.path.exists(os.path.join(resources.TEMPLATES, "c", f"{path}.j2")):
+        from kgen.emit.c import header_source
+
+        return header_source(path)
+    return folder_reader(os.path.join(resources.TEMPLATES, "c"))(path)
+
+
+def rendered(catalog: Catalog, kernel: Kernel) -> dict[str, str]:
+    """A kernel's source and its headers."""
+    from kgen.emit.c import kernel_source
+
+    text = kernel_source(catalog, kernel)
+    return with_headers([kernel.path], lambda path: text if path == kernel.path else read_installed(path))
+
+
+@cache
+def generator_fingerprint() -> str:
+    """Stands for all that rendering depends on besides a user's specs, so that a hit needs no rendering."""
+    import hashlib
+
+    digest = hashlib.sha256()
+    code = [os.path.join(resources.PACKAGE, part) for part in ("spec", "plan", "emit")]
+    for folder in (*code, resources.TEMPLATES):
+        for path in resources.files_under(folder):
+            digest.update(f"{path}\0{resources.read_text(folder, path)}\0".encode())
+    return digest.hexdigest()

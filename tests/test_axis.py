@@ -1,0 +1,107 @@
+"""Every reduction and scan in every dtype, against NumPy."""
+
+import itertools
+
+import ml_dtypes
+import numpy as np
+import pytest
+import reference
+from reference import ALL, is_float
+from samples import SIZES, assert_same, random
+
+# (A, B, C): rows and columns about as long as a vector, the specs' shapes, and work that threads share.
+VIEWS = [(3, size, 1) for size in SIZES[1:]] + [(2, 11, size) for size in SIZES[2:]]
+VIEWS += [(70, 2, 1), (70, 50, 1), (1, 10, 1), (17, 10, 1), (2500, 10, 1), (5, 7, 3), (2, 64, 3), (1, 1400, 3)]
+VIEWS += [(2, 700, 5), (1, 32_769, 1), (1, 300_007, 1), (301, 600, 1), (1, 60_001, 3), (1, 3000, 70), (2, 40, 2500)]
+
+
+def sum_dtype(dtype):
+    return dtype if is_float(dtype) else np.sum(np.zeros(1, dtype)).dtype
+
+
+def assert_within_bound(actual, expected, magnitudes):
+    """1e-6 of the sum of the magnitudes in float32, to scale in float64, and then one rounding."""
+    info = ml_dtypes.finfo(actual.dtype)
+    bound = magnitudes * (2e-15 if actual.dtype == np.float64 else 1e-6)
+    if actual.itemsize == 2:
+        bound = bound + abs(expected) * float(info.eps) / 2 + float(info.smallest_subnormal)
+    overflows = np.isinf(actual) & (abs(expected) > float(info.max))
+    assert actual.shape == expected.shape
+    assert np.all(overflows | (abs(actual.astype(np.float64) - expected) <= bound))
+
+
+def views(dtype):
+    rng = np.random.default_rng(1)
+    return (random(rng, dtype, view) for view in VIEWS)
+
+
+@pytest.mark.parametrize("dtype", ALL, ids=str)
+@pytest.mark.parametrize("name", ["argmax", "argmin", "max", "min"])
+def test_extremes(generated_ops, name, dtype):
+    rng = np.random.default_rng(2)
+    for x in views(dtype):
+        ties = rng.choice(x.reshape(-1)[:3], x.shape)
+        nans = np.where(rng.random(x.shape) < 1.5 / x.shape[1], np.nan, x).astype(dtype) if is_float(dtype) else x
+        for data in (x, ties, nans):
+            expected = getattr(np, name)(data.astype(reference.working(dtype)), axis=1)
+            assert_same(
+                getattr(generated_ops, name)(data, axis=1), expected if "arg" in name else expected.astype(dtype)
+            )
+
+
+@pytest.mark.parametrize("dtype", ALL, ids=str)
+@pytest.mark.parametrize("name", ["sum", "sum_sqr", "mean"])
+def test_sums(generated_ops, name, dtype):
+    for x in views(dtype):
+        actual = getattr(generated_ops, name)(x, axis=1)
+        if is_float(dtype) or name == "mean":
+            terms = x.astype(np.float64).astype(np.longdouble) ** (1 + (name == "sum_sqr"))
+            terms /= x.shape[1] if name == "mean" else 1
+            assert actual.dtype == (dtype if is_float(dtype) else np.float64)
+            assert_within_bound(actual, terms.sum(1), abs(terms).sum(1))
+        else:
+            assert_same(actual, np.sum(x.astype(sum_dtype(dtype)) ** (1 + (name == "sum_sqr")), axis=1))
+
+
+@pytest.mark.parametrize("dtype", ALL, ids=str)
+def test_prod(generated_ops, dtype):
+    rng = np.random.default_rng(3)
+    for x in views(dtype):
+        if is_float(dtype):  # a few factors with short significands, whose product is exact
+            few = rng.random(x.shape) < 2 / x.shape[1]
+            x = np.where(few, rng.choice([0.5, 1.5, -2], x.shape), rng.choice([-1, 1], x.shape)).astype(dtype)
+            assert_same(generated_ops.prod(x, axis=1), np.prod(x.astype(np.float64), axis=1).astype(dtype))
+        else:
+            x = x | (dtype.type(1) if dtype.kind != "b" else rng.random(x.shape) > 1 / x.shape[1])
+            assert_same(generated_ops.prod(x, axis=1), np.prod(x, axis=1))
+
+
+@pytest.mark.parametrize("dtype", reference.INTEGERS + reference.BOOLS, ids=str)
+@pytest.mark.parametrize("mode", ["SUM", "SUM_SQR", "PRODUCT", "MEAN"])
+def test_megdnn_modes_keep_the_dtype(generated_ops, mode, dtype):
+    for x in views(dtype):
+        if x.shape[1:] != (10, 1) and x.shape[2] != 3:
+            expected = (np.prod if mode == "PRODUCT" else np.sum)(
+                x * x if mode == "SUM_SQR" else x, axis=1, dtype=dtype
+            )
+            if mode == "MEAN":
+                expected = (expected / x.shape[1]).astype(dtype)
+            assert_same(generated_ops.reduce(mode, x, axis=1), expected)
+
+
+@pytest.mark.parametrize("dtype", ALL, ids=str)
+@pytest.mark.parametrize(("exclusive", "reverse"), list(itertools.product([False, True], repeat=2)))
+def test_cumsum(generated_ops, exclusive, reverse, dtype):
+    for x in views(dtype):
+        options = {"axis": 1, "exclusive": exclusive, "reverse": reverse}
+        actual = generated_ops.cumsum(x, **options)
+        if is_float(dtype):
+            wide = x.astype(np.float64)
+            assert actual.dtype == dtype
+            assert_within_bound(
+                actual, *(reference.cumsum(y, dtype=np.longdouble, **options) for y in (wide, abs(wide)))
+            )
+            continue
+        assert_same(actual, reference.cumsum(x, dtype=sum_dtype(dtype), **options))
+        if exclusive == reverse or (x.shape[1:] != (10, 1) and x.shape[2] != 3):
+            assert_same(generated_ops.cumsum(x, dtype=dtype, **options), reference.cumsum(x, dtype=dtype, **options))
