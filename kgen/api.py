@@ -43,5 +43,5 @@ def source(op: Callable[..., Any], /, *args: Any, target: str = "c", **kwargs: A
         raise ValueError(f"source: {unknown('target', target, TARGETS)}")
     call = inspect.signature(op).bind(*args, **kwargs)
     call.apply_defaults()
-    kernel = package.kernel(op.__name__, list(call.arguments.values()))
+    kernel = package[op.__name__].__self__.kernel(*call.arguments.values())
     return package.library.sources(kernel)[kernel.path]

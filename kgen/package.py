@@ -3,45 +3,31 @@
 import os
 import tomllib
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any
 
 from kgen import resources
 from kgen.plan.kernels import Kernel
-from kgen.runtime.diag import DiagCall
-from kgen.runtime.elemwise import ElemwiseCall
-from kgen.runtime.folds import ReduceCall, ScanCall
 from kgen.runtime.library import Library
-from kgen.runtime.mesh import GatherCall, ScatterCall
 from kgen.spec import catalog, loader
 from kgen.spec.errors import shorten, unknown
-from kgen.spec.model import Computation, Diag, Elemwise, Mesh, Reduce, Scan, Spec
+from kgen.spec.model import Computation, Diag, Elemwise, Fold, Mesh, Reduce, Spec
 from kgen.stamp import FORMAT_VERSION
 
 
-class Call(Protocol):
-    """Both methods take the values of an op's parameters, in the order of its signature."""
+class Package(dict[str, Any]):
+    """The call behind each of a module's functions, made on first use.
 
-    @property
-    def __call__(self) -> Any: ...
-
-    @property
-    def kernel(self) -> Any: ...
-
-
-class Package:
-    """The calls behind one module's functions, by name."""
+    A call takes the values of the function's parameters, in order. So does the `kernel` method of
+    the object that it is bound to.
+    """
 
     def __init__(self, library: Library) -> None:
         self.library = library
-        self._calls: dict[str, Call] = {"elemwise": _ElemwiseByMode(library), "reduce": _ReduceByMode(library)}
-        self._calls |= {spec.name: _call(library, spec) for spec in library.catalog}
 
-    def __getitem__(self, name: str) -> Any:
-        return self._calls[name].__call__
-
-    def kernel(self, name: str, values: Sequence[Any]) -> Kernel:
-        kernel: Kernel = self._calls[name].kernel(*values)
-        return kernel
+    def __missing__(self, name: str) -> Any:
+        by_mode = {"elemwise": _ElemwiseByMode, "reduce": _ReduceByMode}.get(name)
+        call = by_mode(self.library) if by_mode else _call(self.library, self.library.catalog.specs[name])
+        return self.setdefault(name, call.__call__)
 
 
 def open_builtin() -> Package:
@@ -64,16 +50,22 @@ def open_folder(module_file: str) -> Package:
     return Package(Library(catalog.Catalog(files), folder))
 
 
-def _call(library: Library, spec: Spec, *, promote: bool = True) -> Call:
-    match spec:
-        case Elemwise():
-            return ElemwiseCall(library, spec, promote=promote)
-        case Reduce():
-            return ReduceCall(library, spec, promote=promote)
-        case Scan():
-            return ScanCall(library, spec, promote=promote)
-        case Diag():
-            return DiagCall(library, spec)
+def _call(library: Library, spec: Spec, *, promote: bool = True) -> Any:
+    """A family's code is imported only if it is used, which shortens a program's start."""
+    if isinstance(spec, Elemwise):
+        from kgen.runtime.elemwise import ElemwiseCall
+
+        return ElemwiseCall(library, spec, promote=promote)
+    if isinstance(spec, Fold):
+        from kgen.runtime.folds import ReduceCall, ScanCall
+
+        return (ReduceCall if isinstance(spec, Reduce) else ScanCall)(library, spec, promote=promote)
+    if isinstance(spec, Diag):
+        from kgen.runtime.diag import DiagCall
+
+        return DiagCall(library, spec)
+    from kgen.runtime.mesh import GatherCall, ScatterCall
+
     assert isinstance(spec, Mesh)
     return (GatherCall if spec.action == "get" else ScatterCall)(library, spec)
 
@@ -102,7 +94,7 @@ class _ByMode:
     def _resolve(self, mode: Any, *values: Any) -> tuple[Any, Sequence[Any]]:
         return self._find(mode)[1], values
 
-    def _find(self, mode: Any) -> tuple[Computation, Call]:
+    def _find(self, mode: Any) -> tuple[Computation, Any]:
         if not isinstance(mode, str):
             raise TypeError(f"{self.family}: the mode must be a string, not {shorten(mode)}")
         if mode.upper() not in self._modes:

@@ -62,6 +62,11 @@ def silu(x):
     return x * root * root / (1 + np.exp(-abs(x)))
 
 
+def erfcinv(x):
+    """SciPy's halves x first, which a subnormal doesn't survive."""
+    return np.where(abs(x) < 1e-300, special.ndtri_exp(np.log(x) - np.log(2)) / -np.sqrt(2), special.erfcinv(x))
+
+
 def round_half_away(x):
     fraction, whole = np.modf(x)
     return np.where(abs(fraction) < 0.5, whole, whole + np.sign(x))
@@ -136,7 +141,9 @@ ELEMWISE = {
     **{name: Mode(FLOATS, getattr(np, name), 2) for name in ("exp", "expm1", "log", "log1p", "sin", "cos", "tanh")},
     **{name: Mode(FLOATS, getattr(np, numpy_name), 4) for name, numpy_name in _NAMED.items()},
     "erf": Mode(FLOATS, _double(special.erf), 2),
-    **{name: Mode(FLOATS, _double(getattr(special, name)), 4) for name in ("erfc", "erfinv", "erfcinv")},
+    "erfc": Mode(FLOATS, _double(special.erfc), 4),
+    "erfinv": Mode(FLOATS, _double(lambda x: np.copysign(special.erfinv(x), x)), 4),
+    "erfcinv": Mode(FLOATS, _double(erfcinv), 4),
     "sigmoid": Mode(FLOATS, sigmoid, 4),
     "silu": Mode(FLOATS, silu, 4),
     "gelu": Mode(FLOATS, lambda x: x * _double(special.ndtr)(x), 4, 2e-7 * 2**23),

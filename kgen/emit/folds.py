@@ -40,11 +40,13 @@ def describe(kernel: Kernel, program: FoldProgram) -> dict[str, Any]:
     apply = program.apply(state)
     write = program.write(carried if is_reduce else state)
     append = assume_in_order(graph, apply, positions) if positions and spec.commutative else apply
+    choice = _choice(append) if positions and spec.commutative else None
     bodies = {
         "init": print_function(program.init(state)),
         "read": print_function(read),
         "apply": print_function(apply),
         "append": print_function(append),
+        "beats": print_function(choice or append, any_mask=True),
         "combine": print_function(program.apply(carried)),
         "write": print_function(write, stored=True),
     }
@@ -60,6 +62,7 @@ def describe(kernel: Kernel, program: FoldProgram) -> dict[str, Any]:
         "lane": signed(widest),
         "fields": fields,
         "has_append": bodies["append"] != bodies["apply"],
+        "chooses": choice is not None,
         "in_blocks": bool(spec.carry) and any(dtype.is_float for dtype in state.values()),
         "widens": widens,
         "halves": any(body.widest > widest for body in outer),
@@ -70,6 +73,16 @@ def describe(kernel: Kernel, program: FoldProgram) -> dict[str, Any]:
         "ordered": not is_reduce or not spec.commutative or read.uses("index"),
         "cost": read.cost + append.cost + (0 if is_reduce else write.cost + 8 * apply.cost),
     }
+
+
+def _choice(append: Function) -> Function | None:
+    """If `append` takes all of one side or all of the other, the condition for taking `b`."""
+    conditions = set()
+    for name, node in append.results.items():
+        if node.op != "where" or [arg.value for arg in node.args[1:]] != [f"b.{name}", f"a.{name}"]:
+            return None
+        conditions.add(node.args[0])
+    return Function({"take": conditions.pop()}, {}) if len(conditions) == 1 else None
 
 
 def _narrowable(program: FoldProgram, positions: list[str]) -> list[str]:

@@ -21,6 +21,7 @@ class Body(NamedTuple):
 
     statements: list[str]
     results: dict[str, str]
+    lanes: dict[str, Lane]  # of the results
     headers: set[str]
     widest: int  # the size of its widest lane type
     least_widest: int  # the KGEN_WIDEST that its calls need
@@ -32,9 +33,12 @@ class _Value(NamedTuple):
     operator: str = ""  # the outermost one, which decides about parentheses
 
 
-def print_function(function: Function, *, stored: bool = False) -> Body:
-    """With `stored`, the results go straight to memory, which rounds them to their dtypes."""
-    return _Printer(function, stored).body()
+def print_function(function: Function, *, stored: bool = False, any_mask: bool = False) -> Body:
+    """With `stored`, the results go straight to memory, which rounds them to their dtypes.
+
+    With `any_mask`, a bool result keeps the width that it was computed in.
+    """
+    return _Printer(function, stored).body(any_mask)
 
 
 def leaf_name(name: str) -> str:
@@ -51,7 +55,7 @@ class _Printer:
         self._operands = Counter(arg for node in self._nodes for arg in node.args)
         self._stored = stored
 
-    def body(self) -> Body:
+    def body(self, any_mask: bool) -> Body:
         results, names = self._function
         uses = self._operands + Counter(results.values())
         statements, temporaries = [], (f"t{number}" for number in count())
@@ -65,10 +69,12 @@ class _Printer:
                 statements.append(f"const v{value.lane} {name} = {value.text};")
                 value = _Value(name, value.lane)
             self._values[node] = value
-        texts = {name: self._vector(node, lane_of(node.dtype)).text for name, node in results.items()}
+        lanes = {name: self._common_lane(node) if any_mask else lane_of(node.dtype) for name, node in results.items()}
+        texts = {name: self._vector(node, lanes[name]).text for name, node in results.items()}
         return Body(
             statements,
             texts,
+            lanes,
             {call.header for call in self._calls if call.header},
             max(lane_of(node.dtype).size for node in self._nodes),
             max((call.widest for call in self._calls), default=1),

@@ -1,7 +1,8 @@
 """Calls of elementwise ops."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy import ndarray
@@ -21,10 +22,12 @@ from kgen.spec.programs import MapProgram
 _SCALARS = {bool: BOOL, int: WEAK_INT, float: WEAK_FLOAT}
 
 
-class _Plan(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class _Plan:
     """All that follows from the operands' types."""
 
     run: Callable[[int, int], int]
+    try_run: Callable[[int, int], int]
     address: int
     scalars: tuple[tuple[int, np.dtype], ...]  # where Python numbers stand, and what they become
     results: tuple[np.dtype, ...]
@@ -37,34 +40,48 @@ class ElemwiseCall:
     def __init__(self, library: Library, spec: Elemwise, *, promote: bool = True) -> None:
         self._library, self._spec, self._promote = library, spec, promote
         self._plans: dict[tuple[object, ...], _Plan] = {}
+        # The last plans for arrays alone, with `out` and without. C is quicker to see if one fits again.
+        self._recent: list[_Plan | None] = [None, None]
 
     def __call__(self, *operands: Any) -> Any:
-        plan = self._plans.get(tuple([a.dtype if type(a) is ndarray else type(a) for a in operands]))
+        out = operands[-1]
+        plan = self._recent[out is None]
+        if plan:
+            if out is not None:
+                if not plan.try_run(plan.address, id(operands)):
+                    return out
+            elif type(lead := operands[0]) is ndarray and lead.ndim:
+                ready = (*operands[:-1], arrays.empty_like(lead, plan.results[0]))
+                if not plan.try_run(plan.address, id(ready)):
+                    return ready[-1]
+        return self._planned(operands)
+
+    def _planned(self, operands: tuple[Any, ...]) -> Any:
+        """Cuts a call short where a plan exists and nothing is amiss."""
+        plan, out = self._plans.get(_types(operands)), operands[-1]
         if plan and len(plan.results) == 1:
+            self._recent[out is None] = None if plan.scalars else plan
             try:
                 ready = _with_scalars(operands, plan) if plan.scalars else operands
             except OverflowError:
-                return self._checked(operands[:-1], operands[-1])
-            out = ready[-1]
+                return self._checked(operands[:-1], out)
             if out is None:
-                out = self._allocate(ready[:-1], plan.results[0])
-                ready = (*ready[:-1], out)
+                ready = (*ready[:-1], self._allocate(ready[:-1], plan.results[0]))
             if not plan.run(plan.address, id(ready)):
-                return out if out.ndim or out is operands[-1] else out[()]
-        return self._checked(operands[:-1], operands[-1])
+                return ready[-1] if ready[-1].ndim or out is not None else ready[-1][()]
+        return self._checked(operands[:-1], out)
 
     def kernel(self, *operands: Any) -> Kernel:
         return self._choose(self._normalise(operands[:-1]))[0]
 
     def _checked(self, given: Sequence[Any], out: Any) -> Any:
-        """The whole of a call. `__call__` cuts it short where a plan exists and nothing is amiss."""
         op, inputs = self._spec.name, self._normalise(given)
         targets = [] if out is None else arrays.as_targets(op, out, len(self._spec.expr))
         shape = shapes.broadcast(op, [np.shape(value) for value in inputs])
         for target in targets:
             arrays.check_shape(op, target, _stretched(shape, target.shape))
             arrays.check_shape(op, target, targets[0].shape)
-        key = tuple(a.dtype if type(a) is ndarray else type(a) for a in [*inputs, *(targets or [None])])
+        key = _types([*inputs, *(targets or [None])])
         plan = self._plans.get(key) or self._plans.setdefault(key, self._plan(inputs, targets))
         try:
             ready = _with_scalars(inputs, plan)
@@ -111,7 +128,8 @@ class ElemwiseCall:
         given = [scalars[k] if k in scalars else value.dtype for k, value in enumerate(inputs)]
         results = tuple([target.dtype for target in targets] or [dtype.numpy for dtype in made])
         binding = self._library.bind(kernel, zip(given, taken, strict=True), zip(results, made, strict=True))
-        return _Plan(self._library.runtime.map, binding.address, tuple(scalars.items()), results, binding)
+        runtime = self._library.runtime
+        return _Plan(runtime.map, runtime.try_map, binding.address, tuple(scalars.items()), results, binding)
 
     def _allocate(self, inputs: Sequence[Array], dtype: np.dtype) -> Array:
         lead = inputs[0]
@@ -121,6 +139,10 @@ class ElemwiseCall:
                 full = [array for array in inputs if array.shape == shape]
                 return arrays.empty_like(full[0], dtype) if full else np.empty(shape, dtype)
         return arrays.empty_like(lead, dtype)
+
+
+def _types(operands: Sequence[Any]) -> tuple[object, ...]:
+    return tuple([a.dtype if type(a) is ndarray else type(a) for a in operands])
 
 
 def _with_scalars(operands: Sequence[Any], plan: _Plan) -> tuple[Any, ...]:

@@ -46,12 +46,9 @@ class Library:
     def bind(self, kernel: Kernel, inputs: Iterable[Conversion], outputs: Iterable[Conversion]) -> native.Binding:
         if self._runtime is None:
             threading.Thread(target=self._try_runtime, name="kgen-build").start()
-        words = [self.address(kernel)]
-        for given, wanted in inputs:
-            words += [_converter(dtype_of(given), wanted), not given.isnative]
-        for given, made in outputs:
-            words += [_converter(made, dtype_of(given)), not given.isnative]
-        return native.Binding(words)
+        operands = [(given, _converter(dtype_of(given), wanted)) for given, wanted in inputs]
+        operands += [(given, _converter(made, dtype_of(given))) for given, made in outputs]
+        return native.Binding(self.address(kernel), operands)
 
     def address(self, kernel: Kernel) -> int:
         if kernel not in self._addresses:

@@ -34,6 +34,7 @@ class Status(IntEnum):
     READ_ONLY = 3
     BAD_SHAPE = 4
     BAD_INDEX = 5
+    BAD_TYPE = 6
 
 
 class SharedLibrary:
@@ -78,6 +79,7 @@ class Runtime:
             return library.symbol(f"kgen_numpy_{family}", f"int(*)({', '.join(['intptr_t'] * 2 + [*more])})")
 
         self.map: Callable[[int, int], int] = entry("map")
+        self.try_map: Callable[[int, int], int] = entry("try_map")
         self.fold: Callable[[int, int, int], int] = entry("fold", "uint64_t")
         self.diag: Callable[[int, int, int], int] = entry("diag", "int")
         self.mesh: Callable[[int, int, bytes], int] = entry("mesh", "char *")
@@ -99,17 +101,18 @@ def load_runtime(read: Reader) -> Runtime:
 
 def _check_layout(library: SharedLibrary) -> None:
     sample = (None, np.empty((2, 3, 4), np.int16))
-    array, words = sample[1], _ffi.new("intptr_t[4]")
+    array, words = sample[1], _ffi.new("intptr_t[5]")
     describe = library.symbol("kgen_numpy_describe", "void(*)(intptr_t, intptr_t, intptr_t, intptr_t *)")
     if sys.implementation.name == "cpython" and sys.maxsize > 2**32:
         describe(object.__basicsize__, tuple.__basicsize__, id(sample), words)
-    if list(words) != [array.__array_interface__["data"][0], array.ndim, id(array.dtype), 0x400]:
+    if list(words) != [array.__array_interface__["data"][0], array.ndim, id(array.dtype), 0x400, id(np.ndarray)]:
         raise BuildError("kgen cannot read this NumPy's arrays; it needs NumPy 2 on a 64-bit CPython")
 
 
 class Binding:
-    """`binding` in numpy.c: a kernel's address, and then each operand's converter and byte order."""
+    """`binding` in numpy.c: a kernel's address, and each operand's dtype with its converter's address."""
 
-    def __init__(self, words: Sequence[int]) -> None:
-        self._words = _ffi.new("intptr_t[]", list(words))
-        self.address = int(_ffi.cast("intptr_t", self._words))
+    def __init__(self, kernel: int, operands: Sequence[tuple[np.dtype, int]]) -> None:
+        words = [word for dtype, converter in operands for word in (converter, not dtype.isnative, id(dtype))]
+        self._kept = (_ffi.new("intptr_t[]", [kernel, *words]), operands)
+        self.address = int(_ffi.cast("intptr_t", self._kept[0]))

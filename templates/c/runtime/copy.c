@@ -23,7 +23,10 @@ KGEN_INLINE void copy_bytes(char *to, const char *from, int64_t n)
 KGEN_INLINE void copy_elements(char *to, const char *from, leg outer, leg inner, int size)
 {
     if (inner.to == size && outer.from == size) {
-        kgen_transpose(to, outer.to, from, inner.from, inner.extent, outer.extent, size);
+        if (inner.extent >= KGEN_VECTOR_BYTES / size)
+            kgen_transpose(to, outer.to, from, inner.from, inner.extent, outer.extent, size, true);
+        else
+            kgen_transpose(to, outer.to, from, inner.from, inner.extent, outer.extent, size, false);
         return;
     }
     if (inner.extent < 8 && outer.extent > inner.extent) {
@@ -152,13 +155,4 @@ void kgen_unpack(char *array, char *buffer, const kgen_box *box, kgen_format for
         swap_bytes(raw, n, stored);
     if (raw != array)
         copy_box(array, raw, box, stored, true);
-}
-
-void kgen_stream(char *to, const char *from, int64_t bytes)
-{
-    int64_t done = kgen_min(bytes, -(uintptr_t)to % 64);
-    memcpy(to, from, done);
-    for (; done + 64 <= bytes; done += 64)
-        kgen_stream_line(to + done, from + done);
-    memcpy(to + done, from + done, bytes - done);
 }

@@ -19,9 +19,6 @@ void kgen_pack(char *buffer, char *array, const kgen_box *box, kgen_format forma
 // This one may change the buffer.
 void kgen_unpack(char *array, char *buffer, const kgen_box *box, kgen_format format, int size, char *spare);
 
-// A memcpy whose result goes past the caches.
-void kgen_stream(char *to, const char *from, int64_t bytes);
-
 static inline bool kgen_is_plain(kgen_format format) { return !format.convert && !format.swapped; }
 
 // The size of an array's own elements.

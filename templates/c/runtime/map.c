@@ -9,6 +9,7 @@ enum {
     STAGED_TILE_BYTES = 8 << 10,   // a few buffers fit in the first cache level
     TRANSPOSED_ROW_BYTES = 1024,   // both ways, a transposed tile's rows are long enough to prefetch
     TRANSPOSED_ROWS = 128,
+    FEW_ELEMENTS = 4096,
     SHORT_ROW_VECTORS = 4,         // rows below this are joined into longer runs
 };
 
@@ -105,10 +106,37 @@ static bool broadcasts(const kgen_array *array, const kgen_array *to, bool exact
     return fits;
 }
 
+// The commonest small call needs no plan: C-ordered arrays of one shape, apart or the very same.
+static bool run_at_once(const kgen_map_kernel *kernel, const kgen_array *arrays)
+{
+    const kgen_signature *signature = &kernel->signature;
+    const kgen_array *out = &arrays[signature->inputs];
+    kgen_run run[KGEN_MAX_OPERANDS];
+    int64_t n = 0;
+    for (int k = 0; k <= signature->inputs; k++) {
+        const kgen_array *array = &arrays[k];
+        const int size = signature->itemsize[k], out_size = signature->itemsize[signature->inputs];
+        if (array->ndim != out->ndim || !kgen_is_plain(array->format))
+            return false;
+        n = 1;
+        for (int d = array->ndim - 1; d >= 0; n *= array->shape[d--])
+            if (array->shape[d] != out->shape[d] || array->strides[d] != n * size)
+                return false;
+        const intptr_t gap = (intptr_t)array->data - (intptr_t)out->data;
+        if (n > FEW_ELEMENTS || (-n * size < gap && gap < n * out_size && (gap || size != out_size)))
+            return false;
+        run[k] = (kgen_run){array->data, size, 0};
+    }
+    kernel->contiguous(run, n);
+    return true;
+}
+
 kgen_status kgen_map(const kgen_map_kernel *kernel, const kgen_array *arrays)
 {
     const kgen_signature *signature = &kernel->signature;
     const kgen_array *out = &arrays[signature->inputs];
+    if (signature->outputs == 1 && run_at_once(kernel, arrays))
+        return KGEN_OK;
     for (int k = 0; k < signature->inputs + signature->outputs; k++)
         if (!broadcasts(&arrays[k], out, k >= signature->inputs))
             return KGEN_BAD_SHAPE;

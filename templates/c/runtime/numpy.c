@@ -16,18 +16,25 @@ typedef struct {
     int flags;
 } numpy_fields;
 
-// A kernel, and the format of each array that it is given.
+// A kernel, and what it has been told of each array that it is given.
 typedef struct {
     const void *kernel;
-    kgen_format format[];
+    struct {
+        kgen_format format;
+        const void *dtype;
+    } operand[];
 } binding;
 
 static intptr_t header_bytes, tuple_header_bytes;
+static const void *array_type;
 
 static const numpy_fields *item(const char *tuple, int i)
 {
     return (const numpy_fields *)(((const char *const *)(tuple + tuple_header_bytes))[i] + header_bytes);
 }
+
+// An object's header ends in its type.
+static const void *type_of(const numpy_fields *fields) { return ((const void *const *)fields)[-1]; }
 
 static kgen_array array_of(const numpy_fields *fields, kgen_format format)
 {
@@ -40,7 +47,7 @@ static bool read_operands(const binding *bound, const char *tuple, kgen_array *a
     const kgen_signature *signature = bound->kernel;
     bool writeable = true;
     for (int k = 0; k < signature->inputs + signature->outputs; k++) {
-        arrays[k] = array_of(item(tuple, k), bound->format[k]);
+        arrays[k] = array_of(item(tuple, k), bound->operand[k].format);
         writeable &= k < signature->inputs || item(tuple, k)->flags & WRITEABLE;
     }
     return writeable;
@@ -56,12 +63,23 @@ void kgen_numpy_describe(intptr_t header, intptr_t tuple_header, const char *tup
     words[1] = fields->ndim;
     words[2] = (intptr_t)fields->dtype;
     words[3] = fields->flags & WRITEABLE;
+    words[4] = (intptr_t)(array_type = type_of(fields));
 }
 
 kgen_status kgen_numpy_map(const binding *bound, const char *tuple)
 {
     kgen_array arrays[KGEN_MAX_OPERANDS];
     return read_operands(bound, tuple, arrays) ? kgen_map(bound->kernel, arrays) : KGEN_READ_ONLY;
+}
+
+// The same for a tuple of any objects: it runs only if they are arrays of the binding's very dtypes.
+kgen_status kgen_numpy_try_map(const binding *bound, const char *tuple)
+{
+    const kgen_signature *signature = bound->kernel;
+    for (int k = 0; k < signature->inputs + signature->outputs; k++)
+        if (type_of(item(tuple, k)) != array_type || item(tuple, k)->dtype != bound->operand[k].dtype)
+            return KGEN_BAD_TYPE;
+    return kgen_numpy_map(bound, tuple);
 }
 
 kgen_status kgen_numpy_fold(const binding *bound, const char *tuple, uint64_t axes)
@@ -86,8 +104,8 @@ kgen_status kgen_numpy_diag(const binding *bound, const char *tuple, int clears)
 // whole, or else its indices' size, negated if they are signed.
 kgen_status kgen_numpy_mesh(const binding *bound, const char *tuple, const signed char *codes)
 {
-    const kgen_array data = array_of(item(tuple, 0), bound->format[0]);
-    const kgen_array value = array_of(item(tuple, 1), bound->format[1]);
+    const kgen_array data = array_of(item(tuple, 0), bound->operand[0].format);
+    const kgen_array value = array_of(item(tuple, 1), bound->operand[1].format);
     kgen_index indices[KGEN_MAX_AXES];
     for (int d = 0, next = 2; d < data.ndim; d++) {
         indices[d] = (kgen_index){.itemsize = codes[d] < 0 ? -codes[d] : codes[d], .is_signed = codes[d] < 0};

@@ -6,7 +6,7 @@
 
 enum {
     FEW_PIECES = 32,
-    MAX_CHUNKS = 256,
+    MAX_CHUNKS = 128,
     MIN_CHUNK = 512,  // of B: the chunks' states stay small beside the input
 };
 

@@ -13,6 +13,7 @@ typedef enum {
     KGEN_READ_ONLY,  // an output is
     KGEN_BAD_SHAPE,  // an input doesn't broadcast to the output
     KGEN_BAD_INDEX,
+    KGEN_BAD_TYPE,
 } kgen_status;
 
 // How an array's elements differ from those that the kernel takes or gives.

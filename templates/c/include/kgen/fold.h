@@ -16,6 +16,12 @@ enum { KGEN_FOLD_BLOCK = 32, KGEN_FOLD_BAND = 8, KGEN_SCAN_BLOCK = 8, KGEN_SCAN_
 // How many rows of `columns` elements a fixed variant transposes at a time.
 #define KGEN_PIECE_LENGTH(columns) (((columns) < 32 ? 32 / (columns) : 1) * 64)
 
+// Where the block that starts at i ends. What is left after it is nothing, or at least a vector.
+KGEN_INLINE int64_t kgen_block_end(int64_t i, int64_t length)
+{
+    return length - i < (KGEN_FOLD_BLOCK + 1) * LANES ? length : i + KGEN_FOLD_BLOCK * LANES;
+}
+
 KGEN_INLINE char *kgen_cell(kgen_run run, int64_t row, int64_t column, int size)
 {
     return run.data + row * run.row_step + column * size;
@@ -26,10 +32,10 @@ KGEN_INLINE void kgen_pack_rows(kgen_run buffer, const char *matrix, int64_t n, 
 {
     for (int c = 0; c < columns && n % LANES; c++)
         memset(kgen_cell(buffer, c, n - n % LANES, size), 0, LANES * size);
-    kgen_transpose(buffer.data, buffer.row_step, matrix, columns * size, n, columns, size);
+    kgen_transpose(buffer.data, buffer.row_step, matrix, columns * size, n, columns, size, true);
 }
 
 KGEN_INLINE void kgen_unpack_rows(char *matrix, kgen_run buffer, int64_t n, int columns, int size)
 {
-    kgen_transpose(matrix, columns * size, buffer.data, buffer.row_step, columns, n, size);
+    kgen_transpose(matrix, columns * size, buffer.data, buffer.row_step, columns, n, size, false);
 }

@@ -1,6 +1,7 @@
-// What the compiler's flags say about the CPU. Only this header, native.h, convert.h and half.h ask.
+// What the compiler's flags say about the CPU. No kernel asks: only headers do.
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
 
@@ -65,19 +66,19 @@ KGEN_INLINE void kgen_copy_short(char *to, const char *from, int64_t n)
     }
 }
 
-// Copies a cache line to an aligned `to` without reading `to` first, where the CPU can.
-KGEN_INLINE void kgen_stream_line(char *to, const char *from)
+// Stores a vector at an address that is a multiple of its size, past the caches where the CPU can.
+KGEN_INLINE void kgen_stream_vector(void *to, const void *vector, size_t size)
 {
 #if KGEN_AVX
     typedef char bytes __attribute__((vector_size(KGEN_VECTOR_BYTES)));
-    KGEN_UNROLL for (int i = 0; i < 64; i += KGEN_VECTOR_BYTES) {
+    if (size == sizeof(bytes)) {
         bytes v;
-        memcpy(&v, from + i, sizeof v);
-        __asm__("vmovntdq %1, %0" : "=m"(*(bytes *)(to + i)) : "v"(v));
+        memcpy(&v, vector, size);
+        __asm__("vmovntdq %1, %0" : "=m"(*(bytes *)to) : "v"(v));
+        return;
     }
-#else
-    memcpy(to, from, 64);
 #endif
+    memcpy(to, vector, size);
 }
 
 // Makes this thread's streamed lines visible to the others.

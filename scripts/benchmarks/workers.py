@@ -1,0 +1,94 @@
+"""A process for each library. All but the one being timed are stopped, since idle thread pools spin."""
+
+import multiprocessing
+import os
+import signal
+import statistics
+import time
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from typing import Any
+
+import numpy as np
+
+from benchmarks import libraries
+from benchmarks.workloads import Array, Workload
+
+ROOF = "roof"
+
+
+class Worker:
+    def __init__(self, library: str) -> None:
+        self._pipe, theirs = multiprocessing.Pipe()
+        self._process = multiprocessing.get_context("spawn").Process(target=_serve, args=(library, theirs))
+        self._process.start()
+        theirs.close()
+
+    def prepare(self, work: Workload) -> bool:
+        """Runs the workload once, and says if the result was right."""
+        return bool(self._ask(work))
+
+    def time(self, seconds: float) -> float:
+        """The median time of a call, in a round of about that length."""
+        return float(self._ask(seconds))
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.join()
+
+    def _ask(self, request: Workload | float) -> Any:
+        assert self._process.pid
+        os.kill(self._process.pid, signal.SIGCONT)
+        self._pipe.send(request)
+        answer = self._pipe.recv()
+        os.kill(self._process.pid, signal.SIGSTOP)
+        return answer
+
+
+def _serve(library: str, pipe: Connection) -> None:
+    calls: list[Callable[[], Any]] = []
+    while True:
+        request = pipe.recv()
+        if isinstance(request, Workload):
+            calls = []
+            calls, is_right = _prepare(library, request)
+            pipe.send(is_right)
+        else:
+            pipe.send(min((_median(call, request) for call in calls), default=float("nan")))
+
+
+def _prepare(library: str, work: Workload) -> tuple[list[Callable[[], Any]], bool]:
+    operands = work.operands()
+    expected = libraries.expected(work, operands)
+    out = np.empty(expected.shape, work.dtype if expected.dtype.kind == "f" else expected.dtype)
+    if library == ROOF:
+        from benchmarks import roof
+
+        return roof.candidates(work, operands, out), True
+    call = libraries.LIBRARIES[library](work, operands, out)
+    with np.errstate(all="ignore"):
+        return [call], _agrees(np.asarray(call()), expected.astype(out.dtype))
+
+
+def _agrees(actual: Array, expected: Array) -> bool:
+    """Loosely enough for a peer that sums in sequence: this catches a wrong workload, not a last bit."""
+    if expected.dtype.kind != "f":
+        return np.array_equal(actual, expected)
+    scale = float(abs(expected[np.isfinite(expected)]).max())
+    return actual.shape == expected.shape and np.allclose(actual, expected, 0, scale * (0.02 if expected.itemsize == 2 else 1e-3))
+
+
+def _median(call: Callable[[], Any], seconds: float) -> float:
+    def timed(repeats: int) -> float:
+        started = time.perf_counter()
+        for _ in range(repeats):
+            call()
+        return (time.perf_counter() - started) / repeats
+
+    np.seterr(all="ignore")
+    timed(1)
+    repeats = max(1, int(100e-6 / timed(1)))  # so that reading the clock doesn't count
+    times, end = [], time.perf_counter() + seconds
+    while len(times) < 3 or time.perf_counter() < end:
+        times.append(timed(repeats))
+    return statistics.median(times)

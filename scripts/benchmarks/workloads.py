@@ -1,0 +1,128 @@
+"""What is measured."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+Array = np.ndarray[Any, Any]
+Extents = tuple[int, ...]
+
+K, M = 1 << 10, 1 << 20
+
+
+class Workload(NamedTuple):
+    group: str
+    op: str
+    shapes: tuple[Extents, ...]  # of the operands; for a mesh op, of the data and the selection
+    dtype: str = "float32"
+    axis: int | None = None
+    transposed: bool = False  # the last operand
+
+    @property
+    def name(self) -> str:
+        sizes = [_count(shape[0]) if len(shape) == 1 else str(shape) for shape in self.shapes]
+        operands = " of ".join(sizes[::-1]) if self.group.endswith("index") else ", ".join(dict.fromkeys(sizes))
+        details = [self.dtype] * (self.dtype != "float32") + [f"axis {self.axis}"] * (self.axis is not None)
+        return ", ".join([f"{self.op} {operands}", *details, *["one transposed"] * self.transposed])
+
+    def operands(self) -> list[Array]:
+        rng = np.random.default_rng(0)
+        arrays = [self._values(rng, shape) for shape in self.shapes]
+        if self.transposed:
+            arrays[-1] = np.ascontiguousarray(arrays[-1].T).T
+        return arrays
+
+    def indices(self) -> dict[int, Array]:
+        """For each axis that the selection changes. Some repeat."""
+        rng, pairs = np.random.default_rng(1), enumerate(zip(*self.shapes, strict=True))
+        return {axis: rng.integers(0, extent, count) for axis, (extent, count) in pairs if count != extent}
+
+    def _values(self, rng: np.random.Generator, shape: Extents) -> Array:
+        if "int" in self.dtype:
+            return rng.integers(1, 100, shape).astype(self.dtype)
+        values = rng.standard_normal(shape, np.float32)
+        return (abs(values) + 0.1 if self.op == "log" else values).astype(self.dtype)
+
+
+def _count(n: int) -> str:
+    return f"{n // M}M" if n % M == 0 else f"{n // K}K" if n % K == 0 and n > 4 * K else str(n)
+
+
+def _binary(group: str, op: str, *shape: int, **options: Any) -> Workload:
+    return Workload(group, op, (shape, shape), **options)
+
+
+def _unary(group: str, op: str, *shape: int, **options: Any) -> Workload:
+    return Workload(group, op, (shape,), **options)
+
+
+STANDARD = [
+    _binary("elemwise", "add", 16 * M),
+    _binary("elemwise", "add", 64 * K),
+    _binary("elemwise", "add", 4 * M, dtype="float16"),
+    _binary("elemwise", "add", 4 * M, dtype="int8"),
+    Workload("elemwise", "add", ((32, 64, 56, 56), (1, 64, 1, 1))),
+    Workload("elemwise", "add", ((1080, 1920, 3), (3,))),
+    _binary("elemwise", "add", 2048, 2048, transposed=True),
+    *(_unary("elemwise", op, M) for op in ("exp", "log", "tanh", "sigmoid", "gelu")),
+    _binary("elemwise", "floor_div", M, dtype="int32"),
+    _unary("axis", "argmax", 16 * M),
+    _unary("axis", "argmax", 64, 50257, axis=1),
+    _unary("axis", "argmax", 64, 50257, axis=1, dtype="float16"),
+    _unary("axis", "argmax", 400000, 10, axis=1),
+    _unary("axis", "argmax", 4, 21, 256, 256, axis=1),
+    _unary("axis", "cumsum", 16 * M),
+    _unary("axis", "cumsum", 1024, 1024, axis=1),
+    _unary("axis", "cumsum", 2048, 2048, axis=0),
+    _unary("axis", "cumsum", M, dtype="int32"),
+    _unary("axis", "sum", 4096, 1024, axis=1),
+    _unary("axis", "sum", 2 * M, 3, axis=0),
+    _unary("index", "diag", 4096),
+    *(
+        Workload("index", op, shapes)
+        for op in ("mesh", "incr")
+        for shapes in (((2048, 2048), (1024, 1024)), ((50000, 256), (25000, 256)))
+    ),
+    _binary("call", "add", 16),
+    _unary("call", "argmax", 16),
+]
+
+_EXTENTS = (1, 2, 3, 5, 10, 17, 64, 1000)
+_SWEPT_ELEMENTS = 1_500_007
+_SWEPT_DTYPES = ("float16", "float64", "int8", "int16", "int32", "int64")
+
+
+def _views() -> Iterator[Extents]:
+    """Each (A, B, C) with two small extents and a large one, thinned to where the small ones matter."""
+    for b, c in itertools.product(_EXTENTS, repeat=2):
+        if b > 1 and b * c < _SWEPT_ELEMENTS // 8:
+            yield _SWEPT_ELEMENTS // (b * c), b, c
+    for a, small in itertools.product((1, 3, 17), _EXTENTS):
+        yield a, _SWEPT_ELEMENTS // (a * small), small
+        if small > 1:
+            yield a, small, _SWEPT_ELEMENTS // (a * small)
+
+
+def sweep() -> Iterator[Workload]:
+    """Odd-sized neighbours of the standard workloads, to show cliffs."""
+    for op in ("sum", "argmax", "cumsum"):
+        yield from (_unary("sweep-axis", op, *view, axis=1) for view in _views())
+    typical = [(1, 1_500_007, 1), (1501, 1000, 1), (88_001, 17, 1), (1, 300_001, 5), (3, 17, 29_411)]
+    for op, dtype, view in itertools.product(("sum", "max", "argmax", "cumsum"), _SWEPT_DTYPES, typical):
+        yield _unary("sweep-axis", op, *view, axis=1, dtype=dtype)
+    for c in (*_EXTENTS[1:], 100_003):
+        rows = _SWEPT_ELEMENTS // c
+        yield from (Workload("sweep-elemwise", "add", ((rows, c), other)) for other in ((c,), (rows, 1)))
+        yield _binary("sweep-elemwise", "add", rows, c, transposed=True)
+        for op in ("mesh", "incr"):
+            yield Workload("sweep-index", op, ((rows, c), (rows // 2, c)))
+            yield Workload("sweep-index", op, ((rows, c), (rows, c // 2)))
+    side = math.isqrt(_SWEPT_ELEMENTS)
+    for dtype in _SWEPT_DTYPES:
+        yield from (_binary("sweep-elemwise", op, _SWEPT_ELEMENTS, dtype=dtype) for op in ("add", "floor_div"))
+        yield _binary("sweep-elemwise", "add", side, side + 1, dtype=dtype, transposed=True)
+    for op, dtype in itertools.product(("exp", "log", "tanh", "sigmoid", "erf", "sin"), ("float16", "float32", "float64")):
+        yield _unary("sweep-elemwise", op, 500_009, dtype=dtype)
