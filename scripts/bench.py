@@ -16,10 +16,11 @@ from typing import NamedTuple
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-import kgen
 from benchmarks import startup, workloads
 from benchmarks.workers import ROOF, Worker
 from benchmarks.workloads import Workload
+
+import kgen
 from kgen.toolchain import compiler, isa
 
 PEERS = ("numpy", "torch", "jax")

@@ -15,6 +15,10 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--fuzz-cases", type=int, default=3000, help="how many random calls test_fuzz.py makes")
+
+
 def pytest_configure(config):
     """Unless a cache is named, a run starts cold, in a folder that its workers share."""
     if "KGEN_CACHE_DIR" not in os.environ:

@@ -210,8 +210,16 @@ def ulps(actual, expected):
     return np.where(wrong_kind, np.inf, np.where(np.isnan(expected) | (actual == expected), 0, error))
 
 
-def first_extreme(x, axis, keepdims, largest):
-    return (np.argmax if largest else np.argmin)(x.astype(working(x.dtype)), axis=axis, keepdims=keepdims)
+HALF_ULPS = 0.501  # a 16-bit float has float32's error, and then one rounding
+
+
+def is_near(mode, actual, expected):
+    """Whether the error is within the mode's absolute allowance."""
+    allowed = mode.absolute * np.finfo(working(actual.dtype)).eps
+    with np.errstate(all="ignore"):
+        if allowed and actual.itemsize == 2:
+            allowed = allowed + abs(np.spacing(actual).astype(np.float64)) / 2
+        return abs(actual.astype(expected.dtype) - expected) <= allowed
 
 
 def cumsum(x, axis, exclusive, reverse, dtype):

@@ -26,12 +26,8 @@ def check_mode(name, actual, operands):
     if dtype == np.float64 and name in FROM_SCIPY:
         np.testing.assert_allclose(actual, expected.astype(np.float64), rtol=1e-13, atol=1e-300)
         return
-    allowed, absolute = mode.ulps, mode.absolute * np.finfo(reference.working(dtype)).eps
-    with np.errstate(all="ignore"):
-        if dtype.itemsize == 2:  # float32's error, and then one rounding
-            allowed, absolute = 0.501, absolute and absolute + abs(np.spacing(actual).astype(np.float64)) / 2
-        near = abs(actual.astype(expected.dtype) - expected) <= absolute
-    wrong = (reference.ulps(actual, expected) > allowed) & ~near
+    allowed = reference.HALF_ULPS if dtype.itemsize == 2 else mode.ulps
+    wrong = (reference.ulps(actual, expected) > allowed) & ~reference.is_near(mode, actual, expected)
     wrong |= (expected == 0) & (operands[0] == 0) & (np.signbit(actual) != np.signbit(expected))
     assert not wrong.any(), ([x[wrong][:5] for x in operands], actual[wrong][:5], expected[wrong][:5])
 

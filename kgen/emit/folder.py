@@ -24,6 +24,9 @@ def compare(folder: str, files: Mapping[str, str], owned: Sequence[str]) -> Chan
     others = [f"{name}/{path}" for name in owned for path in resources.files_under(os.path.join(folder, name))]
     for path in dict.fromkeys([*files, *others]):
         place = os.path.join(folder, path)
+        if blocker := _file_in_the_way(folder, path):
+            changes.foreign.extend({blocker}.difference(changes.foreign))
+            continue
         if not os.path.lexists(place):
             changes.written.append(path)
             continue
@@ -38,6 +41,16 @@ def compare(folder: str, files: Mapping[str, str], owned: Sequence[str]) -> Chan
         elif text != files.get(path, text):
             changes.foreign.append(path)
     return changes
+
+
+def _file_in_the_way(folder: str, path: str) -> str:
+    """What stands where a folder above `path` has to be, if anything."""
+    while path := os.path.dirname(path):
+        if os.path.isdir(os.path.join(folder, path)):
+            break
+        if os.path.lexists(os.path.join(folder, path)):
+            return path
+    return ""
 
 
 def apply(folder: str, files: Mapping[str, str], changes: Changes) -> None:

@@ -57,7 +57,7 @@ _TAKEN = set(
     enum extern false float for goto if inline int linux long memcpy nullptr register restrict return
     short signed sizeof static static_assert struct switch thread_local true typedef typeof union unix
     unsigned void volatile while
-    a b buffer compute count done first i last map_row n out part r result results row rows run state
+    a b buffer compute count done first i last map_row n out part r result results row rows run state stream_row streams
     t vectors wide""".split()  # noqa: SIM905
 )
 _PLAIN = re.compile(r"(?!kgen|(v[fiu]|t|out)\d+$|.*_(t|bool)$)[a-z]+\d*(_[a-z]+)*")

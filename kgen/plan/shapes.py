@@ -41,7 +41,7 @@ def axis_numbers(op: str, axis: Any, ndim: int, *, several: bool) -> tuple[int, 
     if axis is None:
         return tuple(range(ndim))
     if not (several and isinstance(axis, tuple)):
-        number = axis_number(op, axis, ndim or (axis in (0, -1)))  # NumPy lets a scalar have one axis
+        number = axis_number(op, axis, ndim or int(axis in (0, -1)))  # NumPy lets a scalar have one axis
         return (number,) if ndim else ()
     numbers = sorted(axis_number(op, item, ndim) for item in axis)
     if len(set(numbers)) < len(numbers):

@@ -1,13 +1,13 @@
 """Turns what a caller gives into NumPy arrays, and checks the arrays that an op writes to."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from kgen.runtime.native import Status
+from kgen.runtime.native import Plan, Status
 from kgen.spec import dtypes
 from kgen.spec.dtypes import DTYPES, DType
 from kgen.spec.errors import shorten
@@ -94,16 +94,16 @@ def returned(results: Sequence[Array], out: Any) -> Any:
     return results[0] if len(results) == 1 else tuple(results)
 
 
-def finish(
-    op: str, status: int, run: Callable[[tuple[Array, ...]], int], arrays: tuple[Array, ...], inputs: int
-) -> None:
-    """Completes a call that has ended in `status`. Outputs that overlap go through new arrays."""
+def run(op: str, plan: Plan, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
+    """Runs a plan on arrays that it suits. Outputs that overlap other operands go through new arrays."""
+    operands = (*inputs, *outputs)
+    status = plan.run(plan.address, id(operands))
     if status == Status.OVERLAP:
-        apart = [empty_like(out, out.dtype) for out in arrays[inputs:]]
-        status = run((*arrays[:inputs], *apart))
-        for out, result in zip(arrays[inputs:], apart if status == Status.OK else [], strict=False):
+        apart = [empty_like(out, out.dtype) for out in outputs]
+        run(op, plan, inputs, apart)
+        for out, result in zip(outputs, apart, strict=True):
             np.copyto(out, result)
-    if status == Status.NO_MEMORY:
+    elif status == Status.NO_MEMORY:
         raise MemoryError(f"{op}: there is no memory for its workspace")
-    if status != Status.OK:
+    elif status != Status.OK:
         raise ValueError(f"{op}: an array changed during the call ({Status(status).name})")

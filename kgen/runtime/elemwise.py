@@ -1,7 +1,6 @@
 """Calls of elementwise ops."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from kgen.plan.kernels import Kernel
 from kgen.runtime import arrays
 from kgen.runtime.arrays import Array
 from kgen.runtime.library import Library
-from kgen.runtime.native import Binding
+from kgen.runtime.native import Plan
 from kgen.spec import dtypes
 from kgen.spec.dtypes import BOOL, FLOAT64, INT64, UINT64, WEAK_FLOAT, WEAK_INT, DType
 from kgen.spec.errors import shorten
@@ -22,16 +21,12 @@ from kgen.spec.programs import MapProgram
 _SCALARS = {bool: BOOL, int: WEAK_INT, float: WEAK_FLOAT}
 
 
-@dataclass(frozen=True, slots=True)
-class _Plan:
+class _Plan(Plan):
     """All that follows from the operands' types."""
 
-    run: Callable[[int, int], int]
-    try_run: Callable[[int, int], int]
-    address: int
+    __slots__ = ("scalars",)
+
     scalars: tuple[tuple[int, np.dtype], ...]  # where Python numbers stand, and what they become
-    results: tuple[np.dtype, ...]
-    binding: Binding
 
 
 class ElemwiseCall:
@@ -88,12 +83,7 @@ class ElemwiseCall:
         except OverflowError as error:
             raise OverflowError(f"{op}: {error}") from None
         targets = targets or [self._allocate(ready, dtype) for dtype in plan.results]
-
-        def run(operands: tuple[Array, ...]) -> int:
-            return plan.run(plan.address, id(operands))
-
-        ready = (*ready, *targets)
-        arrays.finish(op, run(ready), run, ready, len(inputs))
+        arrays.run(op, plan, ready, targets)
         return arrays.returned(targets, out)
 
     def _normalise(self, given: Sequence[Any]) -> list[Any]:
@@ -128,8 +118,9 @@ class ElemwiseCall:
         given = [scalars[k] if k in scalars else value.dtype for k, value in enumerate(inputs)]
         results = tuple([target.dtype for target in targets] or [dtype.numpy for dtype in made])
         binding = self._library.bind(kernel, zip(given, taken, strict=True), zip(results, made, strict=True))
-        runtime = self._library.runtime
-        return _Plan(runtime.map, runtime.try_map, binding.address, tuple(scalars.items()), results, binding)
+        plan = _Plan(self._library.runtime.map, binding, results)
+        plan.scalars = tuple(scalars.items())
+        return plan
 
     def _allocate(self, inputs: Sequence[Array], dtype: np.dtype) -> Array:
         lead = inputs[0]

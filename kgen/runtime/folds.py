@@ -1,23 +1,24 @@
 """Calls of reductions and scans."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy import ndarray
 
 from kgen.plan import promotion, shapes
 from kgen.plan.kernels import SHORT_LIMIT, Kernel, widening
 from kgen.runtime import arrays
 from kgen.runtime.arrays import Array
 from kgen.runtime.library import Library
-from kgen.runtime.native import Binding
+from kgen.runtime.native import Plan
 from kgen.spec import dtypes
 from kgen.spec.dtypes import DType
 from kgen.spec.model import Fold, Reduce, Scan
 from kgen.spec.positions import position_fields
 
 _MAX_PLANS = 256  # for one op; they hold shapes, of which a program may have any number
+_MAX_GUESS = 1 << 16  # elements of a result that is allocated before its plan is known to fit
 
 
 class _Options(NamedTuple):
@@ -28,16 +29,13 @@ class _Options(NamedTuple):
     reverse: bool = False
 
 
-class _Plan(NamedTuple):
+class _Plan(Plan):
     """All that follows from the operands' types and shapes, and the options."""
 
-    run: Callable[[int, int, int], int]
-    address: int
-    axes: int
+    __slots__ = ("flattens", "shape")
+
     shape: shapes.Extents  # of the results, as the runtime takes them
-    results: tuple[np.dtype, ...]
     flattens: bool  # the caller sees the results as vectors
-    binding: Binding
 
 
 class _FoldCall:
@@ -47,25 +45,21 @@ class _FoldCall:
         self._library, self._spec, self._promote = library, spec, promote
         self._plans: dict[tuple[object, ...], _Plan] = {}
         self._arity = len(spec.args)
-        self._is_simple = len(spec.args) == len(spec.write) == 1
+        # The last plans, with `out` and without. C is quicker to see if one fits again.
+        self._recent: list[_Plan | None] = [None, None]
 
     def __call__(self, *operands: Any) -> Any:
         """Takes the op's arguments, its options in the order of its signature, and `out`."""
-        x, axis, out = operands[0], operands[1], operands[-1]
-        key = None
-        if self._is_simple and type(x) is ndarray and (axis is None or type(axis) is int):
-            if out is None or type(out) is ndarray:
-                key = (x.dtype, x.shape, operands[1:-1], out if out is None else (out.dtype, out.shape))
-            try:
-                plan = self._plans.get(key) if key else None
-            except TypeError:
-                plan = key = None
-            if plan:
-                result = np.empty(plan.shape, plan.results[0]) if out is None else out
-                ready = (x, result)
-                if not plan.run(plan.address, id(ready), plan.axes):
-                    return result if plan.shape or out is not None else result[()]
-        return self._checked(operands, key)
+        out = operands[-1]
+        plan = self._recent[out is None]
+        if plan and out is not None:
+            if not plan.try_run(plan.address, id(operands)):
+                return out
+        elif plan:
+            ready = (*operands[:-1], np.empty(plan.shape, plan.results[0]))
+            if not plan.try_run(plan.address, id(ready)):
+                return ready[-1] if plan.shape else ready[-1][()]
+        return self._checked(operands)
 
     def kernel(self, *operands: Any) -> Kernel:
         inputs, options, targets = self._normalise(operands)
@@ -74,23 +68,25 @@ class _FoldCall:
     def _options(self, *values: Any) -> _Options:
         raise NotImplementedError
 
-    def _checked(self, operands: Sequence[Any], key: tuple[object, ...] | None) -> Any:
-        """The whole of a call. `__call__` cuts it short where a plan exists and nothing is amiss."""
-        op = self._spec.name
+    def _checked(self, operands: Sequence[Any]) -> Any:
         inputs, options, targets = self._normalise(operands)
-        plan = self._plan(inputs, options, targets)
-        if key and not plan.flattens:
+        given, out = operands[self._arity : -1], operands[-1]
+        key = _key([*inputs, *targets], given)
+        plan = self._plans.get(key) if key else None
+        if not plan:
+            plan = self._plan(inputs, options, targets, given)
+        if key:
             if len(self._plans) >= _MAX_PLANS:
                 self._plans.clear()
             self._plans[key] = plan
+            is_small = math.prod(plan.shape) <= _MAX_GUESS or out is not None
+            self._recent[out is None] = plan if len(plan.results) == 1 and is_small and not plan.flattens else None
         results = targets or [np.empty(plan.shape, dtype) for dtype in plan.results]
-
-        def run(operands: tuple[Array, ...]) -> int:
-            return plan.run(plan.address, id(operands), plan.axes)
-
-        ready = (*inputs, *(result.reshape(plan.shape) for result in results))  # never a copy
-        arrays.finish(op, run(ready), run, ready, len(inputs))
-        return arrays.returned([result.reshape(-1) if plan.flattens else result for result in results], operands[-1])
+        if not plan.flattens:
+            arrays.run(self._spec.name, plan, inputs, results)
+            return arrays.returned(results, out)
+        arrays.run(self._spec.name, plan, inputs, [result.reshape(plan.shape) for result in results])  # never a copy
+        return arrays.returned([result.reshape(-1) for result in results], out)
 
     def _normalise(self, operands: Sequence[Any]) -> tuple[list[Array], _Options, list[Array]]:
         op, given, out = self._spec.name, operands[: self._arity], operands[-1]
@@ -139,7 +135,9 @@ class _FoldCall:
         )
         return kernel, None if follows else asked
 
-    def _plan(self, inputs: Sequence[Array], options: _Options, targets: Sequence[Array]) -> _Plan:
+    def _plan(
+        self, inputs: Sequence[Array], options: _Options, targets: Sequence[Array], given: Sequence[Any]
+    ) -> _Plan:
         spec, op = self._spec, self._spec.name
         shape, view = self._view(inputs, options)
         flattens = isinstance(spec, Scan) and len(shape) != 1 and (options.axis is None or not shape)
@@ -160,8 +158,20 @@ class _FoldCall:
         if isinstance(spec, Reduce) and position_fields(program):
             _check_room(op, view.length, [*map(arrays.dtype_of, results), *filter(None, [converted])], made)
         taken = zip((array.dtype for array in inputs), program.inputs.values(), strict=True)
-        binding = self._library.bind(kernel, taken, zip(results, made, strict=True))
-        return _Plan(self._library.runtime.fold, binding.address, view.mask, shape, results, flattens, binding)
+        extents = [array.shape for array in inputs] + [shape] * len(results)
+        made_as = zip(results, made, strict=True)
+        binding = self._library.bind(kernel, taken, made_as, axes=view.mask, options=given, shapes=extents)
+        plan = _Plan(self._library.runtime.fold, binding, results)
+        plan.shape, plan.flattens = shape, flattens
+        return plan
+
+
+def _key(operands: Sequence[Array], options: Sequence[Any]) -> tuple[object, ...] | None:
+    """What a plan is kept under. There is none for options that could change or be mistaken for others."""
+    parts = [item for option in options for item in (option if type(option) is tuple else [option])]
+    if not all(part is None or isinstance(part, int | str | type | np.dtype) for part in parts):
+        return None
+    return (*[(array.dtype, array.shape) for array in operands], *options, *map(type, parts))
 
 
 def _check_room(op: str, length: int, results: Sequence[DType], made: Sequence[DType]) -> None:

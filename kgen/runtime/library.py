@@ -5,6 +5,7 @@ import threading
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache, lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -43,12 +44,15 @@ class Library:
         """The kernel's file and its headers, by their paths under `c/`."""
         return self._own_sources(kernel) or sources.rendered(self.catalog, kernel)
 
-    def bind(self, kernel: Kernel, inputs: Iterable[Conversion], outputs: Iterable[Conversion]) -> native.Binding:
+    def bind(
+        self, kernel: Kernel, inputs: Iterable[Conversion], outputs: Iterable[Conversion], **planned: Any
+    ) -> native.Binding:
+        """`planned` goes to the binding."""
         if self._runtime is None:
             threading.Thread(target=self._try_runtime, name="kgen-build").start()
         operands = [(given, _converter(dtype_of(given), wanted)) for given, wanted in inputs]
         operands += [(given, _converter(made, dtype_of(given))) for given, made in outputs]
-        return native.Binding(self.address(kernel), operands)
+        return native.Binding(self.address(kernel), operands, **planned)
 
     def address(self, kernel: Kernel) -> int:
         if kernel not in self._addresses:

@@ -9,7 +9,7 @@ from kgen.plan.kernels import Kernel
 from kgen.runtime import arrays
 from kgen.runtime.arrays import Array
 from kgen.runtime.library import Library
-from kgen.runtime.native import Status
+from kgen.runtime.native import Binding, Status
 from kgen.spec import dtypes
 from kgen.spec.dtypes import DType
 from kgen.spec.model import Mesh
@@ -18,6 +18,7 @@ from kgen.spec.model import Mesh
 class _MeshCall:
     def __init__(self, library: Library, spec: Mesh) -> None:
         self._library, self._spec = library, spec
+        self._bindings: dict[tuple[np.dtype, np.dtype], Binding] = {}
 
     def kernel(self, data: Any, *_: Any) -> Kernel:
         dtype = arrays.dtype_of(arrays.as_array(self._spec.name, data).dtype)
@@ -30,16 +31,21 @@ class _MeshCall:
 
     def _run(self, data: Array, value: Array, selection: mesh.Selection) -> None:
         """`data` has its bytes in the machine's order, and `value` has the selection's shape."""
-        dtype, written = arrays.dtype_of(data.dtype), value if self._spec.action == "get" else data
-        conversion = [(value.dtype, dtype)]
-        sides = ([], conversion) if written is value else (conversion, [])
-        binding = self._library.bind(Kernel(self._spec, dtype), [(data.dtype, dtype), *sides[0]], sides[1])
+        written = value if self._spec.action == "get" else data
+        binding = self._bindings.get((data.dtype, value.dtype)) or self._bind(data.dtype, value.dtype)
         indices = (
             index.copy() if np.may_share_memory(index, written) else index for index in selection.indices.values()
         )
         ready = (data[(*selection.slices, ...)], value, *indices)
         if self._library.runtime.mesh(binding.address, id(ready), selection.codes) == Status.BAD_INDEX:
             raise mesh.index_error(self._spec.name, data.shape, selection)
+
+    def _bind(self, data: np.dtype, value: np.dtype) -> Binding:
+        dtype = arrays.dtype_of(data)
+        operands = [(data, dtype), (value, dtype)]
+        inputs = 1 if self._spec.action == "get" else 2
+        binding = self._library.bind(Kernel(self._spec, dtype), operands[:inputs], operands[inputs:])
+        return self._bindings.setdefault((data, value), binding)
 
 
 class GatherCall(_MeshCall):
@@ -53,7 +59,7 @@ class GatherCall(_MeshCall):
             arrays.check_cast(op, dtype, target.dtype)
         is_direct = target is not None and x.dtype.isnative and not np.may_share_memory(x, target)
         result = target if is_direct and target is not None else np.empty(selection.shape, dtype.numpy)
-        self._run(x.view(dtype.numpy), result, selection)
+        self._run(x if x.dtype.isnative else x.view(dtype.numpy), result, selection)
         if not x.dtype.isnative:
             result.byteswap(inplace=True)
         if target is not None and not is_direct:
@@ -91,7 +97,7 @@ class ScatterCall(_MeshCall):
         if np.may_share_memory(value, data):
             value = value.copy()
         try:
-            return np.broadcast_to(value, selection.shape)
+            return value if value.shape == selection.shape else np.broadcast_to(value, selection.shape)
         except ValueError:
             raise ValueError(
                 f"{op}: cannot broadcast the value, of shape {value.shape}, to the selected shape {selection.shape}"

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from enum import IntEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 import _cffi_backend  # cffi without its C parser, which takes longer to import than all of kgen
 import numpy as np
@@ -21,7 +21,7 @@ _ffi = _cffi_backend.FFI()
 RUNTIME_UNITS = (
     Unit([f"runtime/{name}.c" for name in ("pool", "layout", "tiles", "map", "numpy")], ["-O1"]),
     Unit([f"runtime/{name}.c" for name in ("fold", "reduce", "scan", "diag", "mesh")], ["-O1"]),
-    Unit(["runtime/copy.c"]),
+    Unit(["runtime/copy.c", "runtime/indices.c"]),
 )
 
 
@@ -71,6 +71,11 @@ def load_sources(label: str, sources: Mapping[str, str], units: Sequence[Unit]) 
     return load(label, [repr(units), *texts], lambda: compiler.build(sources, units))
 
 
+class Entries(NamedTuple):
+    run: Callable[[int, int], int]  # takes the arrays alone, and trusts them
+    try_run: Callable[[int, int], int]  # takes a call's arguments as they came
+
+
 class Runtime:
     """The entry points in numpy.c. Each takes a `Binding`'s address and the `id` of a tuple of arrays."""
 
@@ -78,9 +83,8 @@ class Runtime:
         def entry(family: str, *more: str) -> Any:
             return library.symbol(f"kgen_numpy_{family}", f"int(*)({', '.join(['intptr_t'] * 2 + [*more])})")
 
-        self.map: Callable[[int, int], int] = entry("map")
-        self.try_map: Callable[[int, int], int] = entry("try_map")
-        self.fold: Callable[[int, int, int], int] = entry("fold", "uint64_t")
+        self.map = Entries(entry("map"), entry("try_map"))
+        self.fold = Entries(entry("fold"), entry("try_fold"))
         self.diag: Callable[[int, int, int], int] = entry("diag", "int")
         self.mesh: Callable[[int, int, bytes], int] = entry("mesh", "char *")
         _check_layout(library)
@@ -110,9 +114,37 @@ def _check_layout(library: SharedLibrary) -> None:
 
 
 class Binding:
-    """`binding` in numpy.c: a kernel's address, and each operand's dtype with its converter's address."""
+    """`binding` in numpy.c. `operands` has each array's dtype and the address of its converter, or 0."""
 
-    def __init__(self, kernel: int, operands: Sequence[tuple[np.dtype, int]]) -> None:
-        words = [word for dtype, converter in operands for word in (converter, not dtype.isnative, id(dtype))]
-        self._kept = (_ffi.new("intptr_t[]", [kernel, *words]), operands)
-        self.address = int(_ffi.cast("intptr_t", self._kept[0]))
+    def __init__(
+        self,
+        kernel: int,
+        operands: Sequence[tuple[np.dtype, int]],
+        axes: int = 0,
+        options: Sequence[object] = (),
+        shapes: Sequence[tuple[int, ...]] = (),
+    ) -> None:
+        self._kept: list[object] = [operands, options]
+        words = [kernel, axes, self._store([*map(id, options), 0])]
+        for k, (dtype, converter) in enumerate(operands):
+            words += [
+                converter,
+                not dtype.isnative,
+                id(dtype),
+                self._store([len(shapes[k]), *shapes[k]]) if shapes else 0,
+            ]
+        self.address = self._store(words)
+
+    def _store(self, words: list[int]) -> int:
+        self._kept.append(_ffi.new("uintptr_t[]", words))
+        return int(_ffi.cast("uintptr_t", self._kept[-1]))
+
+
+class Plan:
+    """What a call has come down to, for the next one like it."""
+
+    __slots__ = ("address", "binding", "results", "run", "try_run")
+
+    def __init__(self, entries: Entries, binding: Binding, results: Sequence[np.dtype]) -> None:
+        self.run, self.try_run = entries
+        self.binding, self.address, self.results = binding, binding.address, results

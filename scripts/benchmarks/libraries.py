@@ -53,7 +53,9 @@ def with_numpy(work: Workload, operands: list[Array], out: Array) -> Call:
         "gelu": lambda: np.multiply(x, special.ndtr(x, out=out), out=out),
         "sigmoid": partial(special.expit, x, out=out),
         "erf": partial(special.erf, x, out=out),
-        "floor_div": partial(np.floor_divide, x, y, out=out) if x.dtype.kind == "i" else lambda: np.floor(x / y, out=out),
+        "floor_div": partial(np.floor_divide, x, y, out=out)
+        if x.dtype.kind == "i"
+        else lambda: np.floor(x / y, out=out),
     }
     return calls.get(work.op) or partial(getattr(np, work.op), *operands, out=out)
 
@@ -88,7 +90,7 @@ def with_jax(work: Workload, operands: list[Array], out: Array) -> Call:
     import jax
     import jax.numpy as jnp
 
-    jax.config.update("jax_enable_x64", out.itemsize == 8 and work.op != "argmax" or "64" in work.dtype)
+    jax.config.update("jax_enable_x64", (out.itemsize == 8 and work.op != "argmax") or "64" in work.dtype)
     if work.transposed:  # JAX's arrays have no strides
         operands = [operands[0], operands[1].T]
     arrays = [jnp.array(array) for array in operands]

@@ -41,7 +41,6 @@ static void copy_chunk(void *context, int64_t task, int worker)
         else
             *(vector *)(j.to + i) = v;
     }
-    kgen_stream_fence();
     (void)worker;
 }
 

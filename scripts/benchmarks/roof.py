@@ -20,7 +20,9 @@ def _function() -> Any:
     text = Path(__file__).with_suffix(".c").read_text()
     unit = compiler.Unit(["runtime/pool.c", "roof.c"])
     texts = compiler.with_headers(unit.paths, lambda path: text if path == "roof.c" else sources.read_installed(path))
-    return native.load_sources("roof", texts, [unit]).symbol("roof", "void(*)(intptr_t, intptr_t, int64_t, int, int, int)")
+    return native.load_sources("roof", texts, [unit]).symbol(
+        "roof", "void(*)(intptr_t, intptr_t, int64_t, int, int, int)"
+    )
 
 
 def candidates(work: Workload, operands: list[Array], out: Array) -> list[Callable[[], Any]]:

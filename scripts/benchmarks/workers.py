@@ -75,7 +75,9 @@ def _agrees(actual: Array, expected: Array) -> bool:
     if expected.dtype.kind != "f":
         return np.array_equal(actual, expected)
     scale = float(abs(expected[np.isfinite(expected)]).max())
-    return actual.shape == expected.shape and np.allclose(actual, expected, 0, scale * (0.02 if expected.itemsize == 2 else 1e-3))
+    return actual.shape == expected.shape and np.allclose(
+        actual, expected, 0, scale * (0.02 if expected.itemsize == 2 else 1e-3)
+    )
 
 
 def _median(call: Callable[[], Any], seconds: float) -> float:

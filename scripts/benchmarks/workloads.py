@@ -124,5 +124,7 @@ def sweep() -> Iterator[Workload]:
     for dtype in _SWEPT_DTYPES:
         yield from (_binary("sweep-elemwise", op, _SWEPT_ELEMENTS, dtype=dtype) for op in ("add", "floor_div"))
         yield _binary("sweep-elemwise", "add", side, side + 1, dtype=dtype, transposed=True)
-    for op, dtype in itertools.product(("exp", "log", "tanh", "sigmoid", "erf", "sin"), ("float16", "float32", "float64")):
+    for op, dtype in itertools.product(
+        ("exp", "log", "tanh", "sigmoid", "erf", "sin"), ("float16", "float32", "float64")
+    ):
         yield _unary("sweep-elemwise", op, 500_009, dtype=dtype)

@@ -16,7 +16,13 @@ KGEN_INLINE void copy_bytes(char *to, const char *from, int64_t n)
             memcpy(to + i, from + i, 32);
         memcpy(to + n - 32, from + n - 32, 32);
     } else {
-        kgen_copy_short(to, from, n);
+        KGEN_UNROLL for (int bit = 5; bit >= 0; bit--) {
+            if (n >> bit) {
+                memcpy(to, from, 1 << bit);
+                memcpy(to + n - (1 << bit), from + n - (1 << bit), 1 << bit);
+                break;
+            }
+        }
     }
 }
 

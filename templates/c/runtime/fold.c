@@ -4,6 +4,8 @@ enum {
     DIRECT_TILE_BYTES = 128 << 10,  // a scan's second pass finds it in the second cache level
     STAGED_TILE_BYTES = 16 << 10,
     MAX_SLOTS = 2048,
+    TILE_WORTH = 1024,    // elements: fewer are quicker to stage together than to hand over apart
+    SHARED_RANGE = 2048,
     MIN_PIECE = 256,  // a quarter of it still fills a vector
     LONG_RANGE = 64,  // from here on, B is worth vectorising along even if that takes a transposition
 };
@@ -51,8 +53,15 @@ static bool cut_tiles(kgen_fold *fold, int64_t elements)
         kgen_cut(range, kgen_max(MIN_PIECE, elements / together), MIN_PIECE);
         kgen_cut(slots, kgen_min(MAX_SLOTS, kgen_max(together, elements / range->largest)), 64);
     } else {
-        const int64_t width = kgen_min(MAX_SLOTS, kgen_max(MIN_PIECE, elements / kgen_min(range->size, 16)));
-        const bool worth_a_tile = columns >= lanes && columns * range->size >= MAX_SLOTS;
+        int64_t width = kgen_min(MAX_SLOTS, kgen_max(MIN_PIECE, elements / kgen_min(range->size, 16)));
+        if (range->size < SHARED_RANGE)  // then threads have only the slots to share
+            width = kgen_min(width, kgen_max(2 * MIN_PIECE, slots->size / 4));
+
+        // Narrow (B, C) blocks are rows of a matrix, which is transposed so that vectors go across A.
+        slots->turned = columns < lanes && slots->ndim > 1 && !fold->transposes && slots->axis[slots->ndim - 2].extent >= 2 * lanes;
+        if (slots->turned)
+            width = columns * kgen_round_up(kgen_max(2 * lanes, width / columns), lanes);
+        const bool worth_a_tile = columns >= lanes && columns * range->size >= TILE_WORTH;
         kgen_cut(slots, width, worth_a_tile ? 0 : MIN_PIECE);
         kgen_cut(range, kgen_max(16, elements / kgen_max(lanes, slots->largest)), 16);
     }
@@ -104,9 +113,9 @@ static void plan_tiles(kgen_fold *fold, int lead)
 
     // Vectors go along the inner axis, unless it is too short for them.
     if (range_is_inner)
-        fold->by_rows = length >= signature->lanes && (length >= 3 * signature->lanes || fold->slots.size < signature->lanes);
+        fold->by_rows = length >= signature->lanes && (length >= 2 * signature->lanes || fold->slots.size < signature->lanes);
     else
-        fold->by_rows = columns->extent < signature->lanes && length >= LONG_RANGE;
+        fold->by_rows = columns->extent < signature->lanes && length >= kgen_max(LONG_RANGE, signature->lanes);
     fold->transposes = fold->by_rows != range_is_inner;
     fold->variant = fold->by_rows ? fold->kernel->rows : fold->kernel->columns;
     if (cut_tiles(fold, direct))

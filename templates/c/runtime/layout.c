@@ -121,7 +121,7 @@ void kgen_cut(kgen_group *group, int64_t target, int64_t enough)
     // Steps are whole vectors and cache lines where they can be. The last part takes what is left.
     const int64_t wanted = kgen_max(1, target / group->inner);
     const int64_t even = kgen_ceil_div(axis->extent, kgen_ceil_div(axis->extent, wanted));
-    group->step = kgen_min(axis->extent, kgen_round_up(even, even >= 128 ? 64 : even >= 16 ? 8 : 1));
+    group->step = kgen_min(axis->extent, kgen_round_up(even, even >= 128 ? 64 : even >= 16 ? 16 : 1));
     group->parts = (axis->extent + group->step / 2) / group->step;
     group->pieces = group->size / (axis->extent * group->inner) * group->parts;
     group->largest = kgen_max(group->step, axis->extent - (group->parts - 1) * group->step) * group->inner;
@@ -149,6 +149,8 @@ void kgen_find_piece(const kgen_group *group, int64_t number, kgen_piece *piece)
 int64_t kgen_even_stride(const kgen_group *group, int operand)
 {
     const bool one_position = group->largest == group->inner;
+    if (group->turned)
+        return KGEN_UNEVEN;
     for (int d = group->cut + one_position; d < group->ndim - 1; d++)
         if (!continues(&group->axis[d], &group->axis[d + 1], operand))
             return KGEN_UNEVEN;
@@ -157,11 +159,13 @@ int64_t kgen_even_stride(const kgen_group *group, int operand)
 
 void kgen_add_sides(kgen_box *box, const kgen_group *group, const kgen_piece *piece, int operand, int64_t pitch)
 {
-    kgen_side *side = box->side + box->ndim;
-    box->ndim += group->ndim - group->cut;
-    for (int d = group->ndim - 1; d >= group->cut; pitch *= group->axis[d--].extent) {
+    const int count = group->ndim - group->cut;
+    kgen_side *side = box->side + (box->ndim += count);
+    for (int i = 0; i < count; i++) {
+        const int d = !group->turned ? group->ndim - 1 - i : i ? group->ndim - i : group->cut;
         const int64_t extent = d == group->cut ? piece->extent : group->axis[d].extent;
-        side[d - group->cut] = (kgen_side){extent, group->axis[d].stride[operand], pitch};
+        *--side = (kgen_side){extent, group->axis[d].stride[operand], pitch};
+        pitch *= extent;
     }
 }
 

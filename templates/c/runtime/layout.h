@@ -20,6 +20,7 @@ typedef struct {
     int64_t step, parts;  // of the axis `cut`
     int64_t inner;        // the size of the axes after it
     int64_t pieces, largest;
+    bool turned;  // in a buffer the axis `cut` is the innermost, which only slots can allow
 } kgen_group;
 
 typedef struct {

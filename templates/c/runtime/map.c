@@ -6,9 +6,11 @@
 
 enum {
     DIRECT_TILE_BYTES = 64 << 10,  // only the grain of the threads' work
-    STAGED_TILE_BYTES = 8 << 10,   // a few buffers fit in the first cache level
-    TRANSPOSED_ROW_BYTES = 1024,   // both ways, a transposed tile's rows are long enough to prefetch
-    TRANSPOSED_ROWS = 128,
+    STAGED_TILE_BYTES = 16 << 10,  // a buffer or two fit in the first cache level
+    TRANSPOSED_ROW_BYTES = 4096,   // both ways, a transposed tile's rows are long enough to prefetch
+    TRANSPOSED_ROWS = 64,
+    STREAMED_BYTES = 10 << 20,
+    STREAMED_ROW_BYTES = 4096,
     FEW_ELEMENTS = 4096,
     SHORT_ROW_VECTORS = 4,         // rows below this are joined into longer runs
 };
@@ -18,6 +20,7 @@ typedef struct {
     kgen_tiling tiling;
     kgen_group rows, along;
     kgen_steps steps;  // the least that covers the tiles
+    bool streams;
     char *scratch;
 } map_call;
 
@@ -38,8 +41,8 @@ static void run_tile(void *context, int64_t task, int worker)
             for (int k = 0; k < call->tiling.operands; k++)
                 run[k].data += run[k].row_step;
         }
-    } else if (rows.size > 1) {
-        kernel->broadcast(run, rows.size, along.size);
+    } else if (rows.size > 1 || call->streams) {
+        kernel->broadcast(run, rows.size, along.size, call->streams);
     } else {
         (call->steps == KGEN_OR_SCALAR ? kernel->scalar : kernel->contiguous)(run, along.size);
     }
@@ -68,7 +71,9 @@ static void plan_tiles(map_call *call)
     kgen_tiling *tiling = &call->tiling;
     kgen_group *all = &call->rows;
     const int last = all->ndim - 1;
-    const bool short_rows = all->axis[last].extent < SHORT_ROW_VECTORS * signature->lanes;
+    bool short_rows = all->axis[last].extent < SHORT_ROW_VECTORS * signature->lanes;
+    for (int k = 0; k < signature->inputs && last > 0 && all->axis[last].extent >= signature->lanes; k++)
+        short_rows &= all->axis[last].stride[k] != 0;  // a scalar for each row is slow to stage
     const int across = short_rows ? -1 : transposed_axis(all, signature);
     if (across >= 0)
         kgen_move_axis(all, across, last - 1);
@@ -95,6 +100,22 @@ static void plan_tiles(map_call *call)
     for (int k = 0; k < tiling->operands && call->steps != KGEN_ANY_STEP; k++)
         if (tiling->access[k].step != signature->itemsize[k])
             call->steps = tiling->access[k].step ? KGEN_ANY_STEP : KGEN_OR_SCALAR;
+}
+
+// An output that won't stay in the caches is better written past them, unread. That takes aligned
+// elements, and long rows of whole cache lines.
+static bool should_stream(const map_call *call)
+{
+    const kgen_tiling *tiling = &call->tiling;
+    const int out = tiling->signature->inputs, size = tiling->signature->itemsize[out];
+    uintptr_t misalignment = (uintptr_t)tiling->data[out];
+    for (int d = 0; d < call->rows.ndim; d++)
+        misalignment |= call->rows.axis[d].stride[out];
+    bool apart = true;
+    for (int k = 0; k < out; k++)
+        apart &= tiling->data[k] != tiling->data[out];
+    return call->rows.size * call->along.size * size >= STREAMED_BYTES && call->along.largest * size >= STREAMED_ROW_BYTES
+           && !tiling->access[out].staged && misalignment % size == 0 && apart;
 }
 
 static bool broadcasts(const kgen_array *array, const kgen_array *to, bool exactly)
@@ -153,6 +174,7 @@ kgen_status kgen_map(const kgen_map_kernel *kernel, const kgen_array *arrays)
     kgen_follow(&call.rows, signature->inputs, call.tiling.data);
     kgen_merge(&call.rows);
     plan_tiles(&call);
+    call.streams = should_stream(&call);
 
     const int64_t tasks = call.rows.pieces * call.along.pieces;
     const int threads = tasks > 1 ? kgen_threads_for(tasks, kgen_work(&call.tiling)) : 1;

@@ -16,12 +16,15 @@ typedef struct {
     int flags;
 } numpy_fields;
 
-// A kernel, and what it has been told of each array that it is given.
+// What a call was planned for.
 typedef struct {
     const void *kernel;
+    uint64_t axes;               // of a fold
+    const void *const *options;  // the objects between its inputs and outputs, and then a null
     struct {
         kgen_format format;
         const void *dtype;
+        const int64_t *shape;  // null for any; else the number of axes, and then their extents
     } operand[];
 } binding;
 
@@ -41,16 +44,33 @@ static kgen_array array_of(const numpy_fields *fields, kgen_format format)
     return (kgen_array){fields->data, fields->ndim, fields->shape, fields->strides, format};
 }
 
-// Returns whether the outputs can be written.
-static bool read_operands(const binding *bound, const char *tuple, kgen_array *arrays)
+static bool is_as_planned(const binding *bound, int k, const numpy_fields *fields)
+{
+    const int64_t *shape = bound->operand[k].shape;
+    bool same = type_of(fields) == array_type && fields->dtype == bound->operand[k].dtype;
+    same = same && (!shape || shape[0] == fields->ndim);
+    for (int d = 0; same && shape && d < fields->ndim; d++)
+        same = shape[1 + d] == fields->shape[d];
+    return same;
+}
+
+// With `unchecked`, the tuple holds whatever a caller has passed, options included.
+static kgen_status read_operands(const binding *bound, const char *tuple, bool unchecked, kgen_array *arrays)
 {
     const kgen_signature *signature = bound->kernel;
-    bool writeable = true;
+    int options = 0;
+    for (; unchecked && bound->options[options]; options++)
+        if ((const char *)item(tuple, signature->inputs + options) - header_bytes != bound->options[options])
+            return KGEN_BAD_TYPE;
     for (int k = 0; k < signature->inputs + signature->outputs; k++) {
-        arrays[k] = array_of(item(tuple, k), bound->operand[k].format);
-        writeable &= k < signature->inputs || item(tuple, k)->flags & WRITEABLE;
+        const numpy_fields *fields = item(tuple, k < signature->inputs ? k : k + options);
+        if (unchecked && !is_as_planned(bound, k, fields))
+            return KGEN_BAD_TYPE;
+        if (k >= signature->inputs && !(fields->flags & WRITEABLE))
+            return KGEN_READ_ONLY;
+        arrays[k] = array_of(fields, bound->operand[k].format);
     }
-    return writeable;
+    return KGEN_OK;
 }
 
 // Sets the sizes of the headers, and gives the fields of a tuple's second array as they are read here.
@@ -66,30 +86,26 @@ void kgen_numpy_describe(intptr_t header, intptr_t tuple_header, const char *tup
     words[4] = (intptr_t)(array_type = type_of(fields));
 }
 
-kgen_status kgen_numpy_map(const binding *bound, const char *tuple)
+static kgen_status run_map(const binding *bound, const char *tuple, bool unchecked)
 {
     kgen_array arrays[KGEN_MAX_OPERANDS];
-    return read_operands(bound, tuple, arrays) ? kgen_map(bound->kernel, arrays) : KGEN_READ_ONLY;
+    const kgen_status status = read_operands(bound, tuple, unchecked, arrays);
+    return status ? status : kgen_map(bound->kernel, arrays);
 }
 
-// The same for a tuple of any objects: it runs only if they are arrays of the binding's very dtypes.
-kgen_status kgen_numpy_try_map(const binding *bound, const char *tuple)
-{
-    const kgen_signature *signature = bound->kernel;
-    for (int k = 0; k < signature->inputs + signature->outputs; k++)
-        if (type_of(item(tuple, k)) != array_type || item(tuple, k)->dtype != bound->operand[k].dtype)
-            return KGEN_BAD_TYPE;
-    return kgen_numpy_map(bound, tuple);
-}
-
-kgen_status kgen_numpy_fold(const binding *bound, const char *tuple, uint64_t axes)
+static kgen_status run_fold(const binding *bound, const char *tuple, bool unchecked)
 {
     const kgen_fold_kernel *kernel = bound->kernel;
     kgen_array arrays[KGEN_MAX_OPERANDS];
-    if (!read_operands(bound, tuple, arrays))
-        return KGEN_READ_ONLY;
-    return (kernel->finish ? kgen_reduce : kgen_scan)(kernel, arrays, axes);
+    const kgen_status status = read_operands(bound, tuple, unchecked, arrays);
+    return status ? status : (kernel->finish ? kgen_reduce : kgen_scan)(kernel, arrays, bound->axes);
 }
+
+// Those with `try` take a call's arguments as they came, and run only if the binding fits them.
+kgen_status kgen_numpy_map(const binding *bound, const char *tuple) { return run_map(bound, tuple, false); }
+kgen_status kgen_numpy_try_map(const binding *bound, const char *tuple) { return run_map(bound, tuple, true); }
+kgen_status kgen_numpy_fold(const binding *bound, const char *tuple) { return run_fold(bound, tuple, false); }
+kgen_status kgen_numpy_try_fold(const binding *bound, const char *tuple) { return run_fold(bound, tuple, true); }
 
 // The tuple is (x, diagonal), and then the matrix to clear if `clears`.
 kgen_status kgen_numpy_diag(const binding *bound, const char *tuple, int clears)
@@ -114,6 +130,8 @@ kgen_status kgen_numpy_mesh(const binding *bound, const char *tuple, const signe
             indices[d].data = index->data;
             indices[d].step = index->strides[index->ndim - 1];
             indices[d].batch_step = index->ndim == 2 ? index->strides[0] : 0;
+            if (index->shape[0] == 0)
+                indices[d].batch_step = 1;  // an empty batch has no indices to check, whatever its strides
         }
     }
     return kgen_mesh(bound->kernel, &data, &value, indices);

@@ -11,7 +11,8 @@
 
 enum {
     MAX_THREADS = 256,
-    WORK_PER_THREAD = 24000,  // instructions: a few times what handing over to a thread costs
+    WORK_PER_THREAD = 12000,  // instructions: a few times what handing over to a spinning thread costs
+    WORK_TO_WAKE = 150000,    // likewise for waking one
     SPIN_NANOSECONDS = 200000,
 };
 
@@ -24,7 +25,7 @@ typedef struct {
 
 static struct {
     atomic_bool taken;  // by a caller; others then work alone
-    int workers;
+    _Atomic int workers;
     pthread_mutex_t lock;
     pthread_cond_t wake;
     _Atomic int64_t sleepers;
@@ -48,6 +49,23 @@ void kgen_set_num_threads(int threads)
     thread_limit = threads < 1 ? 1 : threads > MAX_THREADS ? MAX_THREADS : threads;
 }
 
+static int64_t nanoseconds(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
+}
+
+// A small job wakes the workers only if it follows another closely: then more are likely to come.
+static bool is_worth_waking(double work)
+{
+    static _Atomic int64_t last;
+    if (work >= WORK_TO_WAKE || (pool.workers && !pool.sleepers))
+        return true;
+    const int64_t now = nanoseconds();
+    return now - atomic_exchange(&last, now) < SPIN_NANOSECONDS;
+}
+
 int kgen_threads_for(int64_t tasks, double work)
 {
     int threads = thread_limit;
@@ -55,7 +73,7 @@ int kgen_threads_for(int64_t tasks, double work)
         threads = (int)(work / WORK_PER_THREAD);
     if (threads > tasks)
         threads = (int)tasks;
-    return threads < 1 ? 1 : threads;
+    return threads > 1 && is_worth_waking(work) ? threads : 1;
 }
 
 void kgen_wait_for(_Atomic int64_t *value, int64_t wanted)
@@ -75,13 +93,7 @@ static void take_tasks(int worker)
         for (int64_t task; mine->next < mine->end && (task = mine->next++) < mine->end;)
             pool.run(pool.context, task, worker);
     }
-}
-
-static int64_t nanoseconds(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
+    kgen_stream_fence();
 }
 
 // The number of an open job other than `done`. Spins until `deadline`, and then sleeps.
@@ -158,6 +170,8 @@ void kgen_parallel_for(int64_t tasks, int threads, kgen_task_fn *run, void *cont
     if (threads == 1 || atomic_exchange(&pool.taken, true)) {
         for (int64_t task = 0; task < tasks; task++)
             run(context, task, 0);
+        if (tasks > 1)
+            kgen_stream_fence();
         return;
     }
     if (pool.workers < threads - 1)

@@ -11,6 +11,7 @@ typedef void kgen_task_fn(void *context, int64_t task, int worker);
 int kgen_threads_for(int64_t tasks, double work);
 
 // Runs the tasks 0 to tasks - 1 and returns when all are done. The calling thread takes part.
+// Where there are several tasks, they may store past the caches.
 void kgen_parallel_for(int64_t tasks, int threads, kgen_task_fn *run, void *context);
 
 // Waits for a running task to set `value` to `wanted`.

@@ -1,5 +1,6 @@
 // Runs a reduce kernel. A long B is cut into chunks that threads fold apart, merged in order.
 #include <stdlib.h>
+#include <string.h>
 
 #include "fold.h"
 #include "pool.h"
@@ -7,7 +8,7 @@
 enum {
     FEW_PIECES = 32,
     MAX_CHUNKS = 128,
-    MIN_CHUNK = 512,  // of B: the chunks' states stay small beside the input
+    MIN_CHUNK = 256,  // of B: the chunks' states stay small beside the input
 };
 
 typedef struct {
@@ -19,30 +20,51 @@ typedef struct {
     int64_t results_bytes;  // of the buffer that follows them, and of the spare one after that
 } reduce_call;
 
-static void write_results(const reduce_call *call, char *scratch, const kgen_piece *slots, const char *states)
+// `finish` spills past its last vector, so that one never goes straight to the output.
+static int64_t write_in_place(const reduce_call *call, const kgen_piece *slots, const char *states, char **out)
 {
     const kgen_fold *fold = &call->fold;
     const kgen_signature *signature = &fold->kernel->signature;
-    const uint8_t *size = signature->itemsize + signature->inputs;
+    for (int j = 0, k = signature->inputs; j < signature->outputs; j++, k++) {
+        if (kgen_even_stride(&fold->slots, k) != signature->itemsize[k] || !kgen_is_plain(fold->tiling.arrays[k].format))
+            return 0;
+        out[j] = fold->tiling.data[k] + slots->offset[k];
+    }
+    const int64_t vectors = kgen_max(0, slots->size / signature->lanes - 1);
+    fold->kernel->finish(states, vectors, fold->range.size, out);
+    return vectors;
+}
+
+static void write_results(const reduce_call *call, char *scratch, const kgen_piece *slots, const char *states)
+{
+    const kgen_fold *fold = &call->fold;
+    const kgen_fold_kernel *kernel = fold->kernel;
+    const int lanes = kernel->signature.lanes, inputs = kernel->signature.inputs, outputs = kernel->signature.outputs;
+    const uint8_t *size = kernel->signature.itemsize + inputs;
     char *results = scratch + call->own_states + fold->state_bytes, *out[KGEN_MAX_OPERANDS];
-    for (int j = 0; j < signature->outputs; j++)
+    const int64_t written = write_in_place(call, slots, states, out), left = slots->size - written * lanes;
+    states += written * kernel->state_bytes;
+    for (int j = 0; j < outputs; j++)
         out[j] = results + j * call->results_bytes;
 
-    const int64_t whole = slots->size / signature->lanes;
-    fold->kernel->finish(states, whole, fold->range.size, out);
-    if (whole * signature->lanes < slots->size) {
-        const int64_t first = fold->by_rows ? whole * signature->lanes : kgen_max(0, slots->size - signature->lanes);
-        for (int j = 0; j < signature->outputs; j++)
-            out[j] += first * size[j];
-        fold->kernel->finish(states + whole * fold->kernel->state_bytes, 1, fold->range.size, out);
+    const int64_t whole = left / lanes;
+    kernel->finish(states, whole, fold->range.size, out);
+    if (whole * lanes < left) {
+        for (int j = 0; j < outputs; j++)
+            out[j] += (fold->by_rows ? whole * lanes : kgen_max(0, left - lanes)) * size[j];
+        kernel->finish(states + whole * kernel->state_bytes, 1, fold->range.size, out);
     }
 
-    for (int j = 0, k = signature->inputs; j < signature->outputs; j++, k++) {
+    for (int j = 0, k = inputs; j < outputs; j++, k++) {
+        char *target = fold->tiling.data[k] + slots->offset[k], *buffer = results + j * call->results_bytes;
+        if (written) {
+            memcpy(target + written * lanes * size[j], buffer, left * size[j]);
+            continue;
+        }
         kgen_box box;
         box.ndim = 0;
         kgen_add_sides(&box, &fold->slots, slots, k, 1);
-        kgen_unpack(fold->tiling.data[k] + slots->offset[k], results + j * call->results_bytes, &box,
-                    fold->tiling.arrays[k].format, size[j], results + signature->outputs * call->results_bytes);
+        kgen_unpack(target, buffer, &box, fold->tiling.arrays[k].format, size[j], results + outputs * call->results_bytes);
     }
 }
 

@@ -51,7 +51,8 @@ int64_t kgen_plan_scratch(kgen_tiling *tiling, int64_t extra)
         for (int k = 0; k < tiling->operands; k++) {
             const int size = tiling->signature->itemsize[k];
             if (tiling->access[k].staged) {
-                tiling->access[k] = (kgen_access){true, size, tiling->pitch * size, bytes};
+                tiling->access[k].step = size;
+                tiling->access[k].buffer = bytes;
                 bytes += kgen_round_up(elements * size, 64);
             }
             converts |= tiling->arrays[k].format.convert != NULL;
@@ -73,10 +74,16 @@ char *kgen_allocate_scratch(const kgen_tiling *tiling, int workers, int64_t shar
     return scratch;
 }
 
+// Rows of a turned piece follow each other at once, so that one transposition fills them all.
+static int64_t pitch_of(const kgen_tiling *tiling, const kgen_piece *along)
+{
+    return tiling->along->turned ? along->size : tiling->pitch;
+}
+
 static void describe(kgen_box *box, const kgen_tiling *tiling, const kgen_piece *rows, const kgen_piece *along, int k)
 {
     box->ndim = 0;
-    kgen_add_sides(box, tiling->rows, rows, k, tiling->pitch);
+    kgen_add_sides(box, tiling->rows, rows, k, pitch_of(tiling, along));
     kgen_add_sides(box, tiling->along, along, k, 1);
 }
 
@@ -86,7 +93,8 @@ void kgen_fetch(const kgen_tiling *tiling, char *scratch, const kgen_piece *rows
     for (int k = 0; k < tiling->operands; k++) {
         const kgen_access *access = &tiling->access[k];
         char *source = tiling->data[k] + rows->offset[k] + along->offset[k];
-        run[k] = (kgen_run){access->staged ? scratch + access->buffer : source, access->step, access->row_step};
+        run[k] = access->staged ? (kgen_run){scratch + access->buffer, access->step, pitch_of(tiling, along) * access->step}
+                                : (kgen_run){source, access->step, access->row_step};
         if (!access->staged || k >= tiling->signature->inputs)
             continue;
         holding *held = (holding *)scratch + k;

@@ -9,8 +9,9 @@ typedef enum { KGEN_CONTIGUOUS, KGEN_OR_SCALAR, KGEN_ANY_STEP } kgen_steps;
 
 typedef struct {
     bool staged;
-    int64_t step, row_step;  // in place, or in its buffer
-    int64_t buffer;          // where that starts in a worker's scratch
+    int64_t step;      // in place, or in its buffer
+    int64_t row_step;  // in the array
+    int64_t buffer;    // where that starts in a worker's scratch
 } kgen_access;
 
 // A tile is a piece of `rows` by a piece of `along`.

@@ -44,7 +44,8 @@ typedef struct {
     kgen_map_fn *contiguous;  // every step is the element's size
     kgen_map_fn *scalar;      // likewise, but an input's step may be 0
     kgen_map_fn *strided;     // any steps
-    void (*broadcast)(const kgen_run *run, int64_t rows, int64_t n);  // rows that suit `scalar`
+    // Rows that suit `scalar`. With `streams` it may write the first output past the caches.
+    void (*broadcast)(const kgen_run *run, int64_t rows, int64_t n, bool streams);
 } kgen_map_kernel;
 
 // ---- reduce and scan ----
@@ -95,15 +96,20 @@ typedef struct {
 
 // ---- mesh ----
 
-// Row r of `value` goes with the row of `data` that starts offset[r] bytes in. Rows have n elements.
-typedef void kgen_mesh_fn(kgen_run data, const int64_t *offset, kgen_run value, int64_t rows, int64_t n);
+// Which rows of `data` go with which of `value`.
+typedef struct {
+    const int64_t *offset;  // in bytes, of each row of `data`
+    const int16_t *row;     // the number of each row of `value`; null for 0, 1, 2, ...
+    int64_t count;
+} kgen_picks;
 
-#define KGEN_SKIP INT64_MIN  // an offset for a row that another thread owns; never for `elements`
+// Moves n elements of each pair of rows. Rows that are picked twice are met in order.
+typedef void kgen_mesh_fn(kgen_run data, kgen_picks picks, kgen_run value, int64_t n);
 
 typedef struct {
     kgen_signature signature;
     bool writes;             // to `data`
-    kgen_mesh_fn *elements;  // n is 1
+    kgen_mesh_fn *elements;  // any steps, the picks in the inner loop; `row` is null
     kgen_mesh_fn *rows;      // both steps are the element's size
     kgen_mesh_fn *strided;   // any steps
 } kgen_mesh_kernel;

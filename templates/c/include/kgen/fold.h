@@ -22,6 +22,12 @@ KGEN_INLINE int64_t kgen_block_end(int64_t i, int64_t length)
     return length - i < (KGEN_FOLD_BLOCK + 1) * LANES ? length : i + KGEN_FOLD_BLOCK * LANES;
 }
 
+// Where the band that starts at i ends. A few rows left over join it.
+KGEN_INLINE int64_t kgen_band_end(int64_t i, int64_t length)
+{
+    return length - i <= KGEN_FOLD_BAND * 3 / 2 ? length : i + KGEN_FOLD_BAND;
+}
+
 KGEN_INLINE char *kgen_cell(kgen_run run, int64_t row, int64_t column, int size)
 {
     return run.data + row * run.row_step + column * size;

@@ -5,6 +5,10 @@
 #include <stdint.h>
 #include <string.h>
 
+#if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+#error "kgen needs a little-endian CPU"
+#endif
+
 // Defining KGEN_VECTOR_BYTES by hand gives portable code of that width.
 #if defined(KGEN_VECTOR_BYTES)
 #define KGEN_AVX 0
@@ -32,11 +36,13 @@
 #ifdef __clang__
 #define KGEN_AVX_GCC 0
 #define KGEN_UNROLL _Pragma("clang loop unroll(full)")
+#define KGEN_INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
 #define KGEN_SOURCE "v"  // given the choice, Clang always spills an operand to memory
 #pragma clang diagnostic ignored "-Wpass-failed"
 #else
 #define KGEN_AVX_GCC (KGEN_AVX && __GNUC__ >= 12)
 #define KGEN_UNROLL _Pragma("GCC unroll 64")
+#define KGEN_INDEPENDENT _Pragma("GCC ivdep")
 #define KGEN_SOURCE "vm"
 #endif
 
@@ -53,17 +59,10 @@ KGEN_INLINE void kgen_pause(void)
 #endif
 }
 
-// memcpy for under 64 bytes, as two moves that overlap.
-KGEN_INLINE void kgen_copy_short(char *to, const char *from, int64_t n)
+// The place may lie past the end of the array.
+KGEN_INLINE void kgen_prefetch_ahead(const char *from, int64_t bytes)
 {
-    KGEN_UNROLL for (int bit = 5; bit >= 0; bit--) {
-        const int part = 1 << bit;
-        if (n >= part) {
-            memcpy(to, from, part);
-            memcpy(to + n - part, from + n - part, part);
-            break;
-        }
-    }
+    __builtin_prefetch((const void *)((uintptr_t)from + bytes));
 }
 
 // Stores a vector at an address that is a multiple of its size, past the caches where the CPU can.

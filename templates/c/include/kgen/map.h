@@ -30,15 +30,16 @@ KGEN_INLINE void kgen_scatter(kgen_run run, int64_t first, const char *buffer, i
         memcpy(run.data + (first + i) * run.step, buffer + i * size, size);
 }
 
+typedef uint64_t kgen_words __attribute__((vector_size(KGEN_VECTOR_BYTES)));
+
 // Lets one loop read a contiguous run or a scalar, by repeating the scalar in `vector`.
-KGEN_INLINE kgen_run kgen_spread(kgen_run run, void *vector, size_t size)
+KGEN_INLINE kgen_run kgen_spread(kgen_run run, kgen_words *vector, size_t size)
 {
     if (run.step == 0) {
-        char element[8];
-        memcpy(element, run.data, size);
-        for (int l = 0; l < LANES; l++)
-            memcpy((char *)vector + l * size, element, size);
-        run.data = vector;
+        uint64_t element = 0;
+        memcpy(&element, run.data, size);
+        *vector = element * (UINT64_MAX / (UINT64_MAX >> (64 - 8 * size))) - (kgen_words){0};
+        run.data = (char *)vector;
     }
     return run;
 }

@@ -3,8 +3,15 @@
 
 #include "kernel.h"
 
-// Indexed rows lie anywhere, so the CPU has to be told of the coming ones.
-enum { KGEN_ROWS_AHEAD = 4, KGEN_BYTES_AHEAD = 1024 };
+// Picked rows lie anywhere, so the CPU has to be told of the coming ones: about so many bytes of them.
+enum { KGEN_BYTES_AHEAD = 2048 };
+
+KGEN_INLINE int64_t kgen_rows_ahead(int64_t row_bytes) { return 1 + KGEN_BYTES_AHEAD / (row_bytes + 64); }
+
+KGEN_INLINE char *kgen_picked_row(kgen_run value, kgen_picks picks, int64_t r)
+{
+    return kgen_row(value, picks.row ? picks.row[r] : r);
+}
 
 KGEN_INLINE void kgen_prefetch(const char *row, int64_t bytes)
 {

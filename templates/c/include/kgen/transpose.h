@@ -121,6 +121,8 @@ KGEN_INLINE void kgen_transpose(char *to, int64_t to_step, const char *from, int
     const int width = few < side ? (int)few : side;
     for (int64_t next_m = 0; next_m < end; next_m += lanes) {
         const int64_t m = next_m < end - lanes ? next_m : end - lanes;
+        for (int64_t i = 0; tall && from_step == few * size && i < lanes * from_step; i += 64)
+            kgen_prefetch_ahead(from + m * from_step + i, 4096);  // the loads jump about too much for the CPU to
         for (int64_t next_f = 0; next_f < few; next_f += side) {
             const int64_t f = next_f < few - width ? next_f : few - width;
             char *corner = to + m * to_many + f * to_few;

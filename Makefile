@@ -1,0 +1,39 @@
+# Each target sets up what it needs in .venv. It takes Python 3.11 or later and a C compiler.
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test test-all lint generate bench
+
+demo: .venv/.has-base
+	$(BIN)/python scripts/generate.py
+	$(BIN)/python scripts/demo.py
+
+test: .venv/.has-test
+	$(BIN)/pytest -q -n auto --maxprocesses 8
+
+# Also needs Clang, the sanitizers, qemu-user, an aarch64 cross-compiler and 6 GB of memory.
+test-all: test
+	$(BIN)/pytest -q -n 2 -m toolchains
+	$(BIN)/pytest -q -m huge
+
+lint: .venv/.has-test .venv/.has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# Refreshes the generated files that are in git.
+generate: .venv/.has-base
+	$(BIN)/python scripts/write_ops_module.py
+	$(BIN)/python scripts/generate.py
+
+bench: .venv/.has-bench
+	$(BIN)/python scripts/bench.py
+
+.venv/.has-base: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q -e .
+	touch $@
+
+.venv/.has-%: .venv/.has-base
+	$(BIN)/pip install -q -e '.[$*]'
+	touch $@

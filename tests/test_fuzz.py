@@ -1,0 +1,13 @@
+"""Seeded random cases over shapes, strides, axes, dtypes and threads. See fuzz.py."""
+
+import fuzz
+import pytest
+
+SHARDS = 2
+
+
+@pytest.mark.parametrize("shard", range(SHARDS))
+@pytest.mark.parametrize("family", fuzz.FAMILIES, ids=lambda family: family.__name__)
+def test_agrees_with_numpy(generated_ops, pytestconfig, family, shard):
+    for seed in range(shard, pytestconfig.getoption("--fuzz-cases") // len(fuzz.FAMILIES), SHARDS):
+        fuzz.run_case(generated_ops, family, seed)
