@@ -24,7 +24,7 @@ import kgen  # noqa: E402
 
 Array = np.ndarray[Any, Any]
 
-CHUNK = 1 << 15
+CHUNK = 1 << 13
 INEXACT = [name for name, mode in reference.ELEMWISE.items() if mode.ulps]
 
 # Elsewhere NumPy's extended precision is the reference for float64.
@@ -51,8 +51,9 @@ def inputs(dtype: np.dtype, arity: int, step: int) -> Iterator[list[Array]]:
     bits = np.dtype(f"u{dtype.itemsize}")
     if arity == 1 and dtype.itemsize < 8:
         step, end = step if dtype.itemsize == 4 else 1, 1 << 8 * dtype.itemsize
+        offsets = np.arange(0, CHUNK * step, step, dtype=bits)
         for first in range(0, end, CHUNK * step):
-            yield [np.arange(first, min(end, first + CHUNK * step), step, dtype=np.int64).astype(bits).view(dtype)]
+            yield [(offsets + bits.type(first)).view(dtype)]
         return
     rng, size = np.random.default_rng(0), 1024
     for _ in range(max(1, 4096 // step)):
@@ -68,6 +69,13 @@ def inputs(dtype: np.dtype, arity: int, step: int) -> Iterator[list[Array]]:
         yield [rng.permutation(np.concatenate(kinds)) for kinds in choices]
 
 
+def _might_exceed(worst: float, actual: Array, expected: Array) -> Array:
+    """Rules most float32 results out more quickly than their errors can be worked out."""
+    binade = np.maximum((expected.view(np.uint64) & np.uint64(0x7FF << 52)).view(np.float64), 2.0**-126)
+    harmless = (abs(actual - expected) < binade * (worst * 2.0**-23)) | (actual == expected)
+    return np.flatnonzero(~(harmless | (np.isnan(actual) & np.isnan(expected))))
+
+
 def worst_error(name: str, dtype: np.dtype, step: int) -> float:
     """A result that is within the op's absolute allowance counts as exact."""
     mode, worst = reference.ELEMWISE[name], 0.0
@@ -75,10 +83,17 @@ def worst_error(name: str, dtype: np.dtype, step: int) -> float:
     for operands in inputs(dtype, mode.arity, step * (1024 if is_slow else 1)):
         actual = getattr(kgen.ops, name)(*operands)
         with np.errstate(all="ignore"), mp.workdps(30):
-            expected = reference.exact(mode, *operands).astype(np.longdouble if dtype == np.float64 else np.float64)
+            expected = reference.exact(mode, *operands).astype(
+                np.longdouble if dtype == np.float64 else np.float64, copy=False
+            )
             if is_slow:
                 finite = np.isfinite(operands[0])
                 expected[finite] = [np.longdouble(str(IN_MPMATH[name](mp.mpf(x)))) for x in operands[0][finite]]
+            if dtype == np.float32:
+                suspects = _might_exceed(worst, actual, expected)
+                actual, expected = actual[suspects], expected[suspects]
+            if not len(actual):
+                continue
             errors = reference.ulps(actual, expected)
             if mode.absolute:
                 errors[reference.is_near(mode, actual, expected)] = 0

@@ -79,13 +79,13 @@ def assert_same(actual, expected):
     np.testing.assert_array_equal(actual, expected)
 
 
-def python(*arguments, cwd=None, wait=True, **settings):
+def python(*arguments, cwd=None, wait=True, timeout=600, **settings):
     """Runs Python with kgen on its path. A setting of None is taken out of the environment."""
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "tests")]), **settings}
     environment = {name: str(value) for name, value in environment.items() if value is not None}
     command = [sys.executable, *map(str, arguments)]
     options = {"env": environment, "cwd": cwd, "text": True, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    return subprocess.run(command, timeout=600, **options) if wait else subprocess.Popen(command, **options)
+    return subprocess.run(command, timeout=timeout, **options) if wait else subprocess.Popen(command, **options)
 
 
 def output_of(code, **settings):

@@ -49,7 +49,7 @@ def test_the_files_in_git_are_fresh(generated_ops):
 
 def test_generated_c_is_tidy(generated_ops):
     for path, text in contents(Path(generated_ops.__file__).parent / "c").items():
-        assert not re.search(rb"[ \t]\n|\n\n\n|.{141}", text), path
+        assert not re.search(rb"[ \t]\n|\n\n\n|.{125}", text), path
 
 
 def test_ops_and_dtypes_choose_the_kernels(generate, folder):
@@ -154,7 +154,7 @@ def test_a_failed_compile_shows_the_message_and_the_source(generate, folder, tmp
     edit(folder / "c/elemwise/add/add_float32.c", "{x + y}", "{x + oops}")
     done = python("-c", "import numpy, my_ops.ops as o; o.add(numpy.float32(1), 1)", cwd=folder.parent, TMPDIR=tmp_path)
     assert re.search(r"BuildError.*oops", done.stderr, re.DOTALL)
-    assert "oops" in Path(re.search(r"cannot compile (.*)", done.stderr)[1]).read_text()
+    assert "oops" in Path(re.search(r"Error: cannot compile (.*)", done.stderr)[1]).read_text()
 
 
 def test_a_package_of_a_newer_format_says_so(generate, folder):

@@ -119,7 +119,7 @@ print(state() == before, tiny.min() == before[-1] > 0)
 @pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="PyTorch is not installed")
 @pytest.mark.parametrize("order", [1, -1])
 def test_beside_pytorch(order):
-    steps = ["print(ops.sum(x))", "import torch; print(torch.from_numpy(x).sum().item())"][::order]
+    steps = ["print(ops.sum(x).item())", "import torch; print(torch.from_numpy(x).sum().item())"][::order]
     assert output_of(LARGE + "\n".join(steps * 2)).split() == [f"{1 << 21}.0"] * 4
 
 

@@ -48,7 +48,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     except (UsageError, kgen.SpecError, kgen.BuildError, OSError) as error:
-        has_file = isinstance(error, OSError) and error.filename
-        print(f"kgen: {f'{error.filename}: {error.strerror}' if has_file else error}", file=sys.stderr)
+        message = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else error
+        print(f"kgen: {message}", file=sys.stderr)
         return 1
     return status

@@ -9,6 +9,7 @@ from kgen.emit import folds, spellings
 from kgen.emit.environment import render
 from kgen.emit.lanes import Lane, lane_of, memory_tag
 from kgen.emit.printer import print_function
+from kgen.emit.wrapping import wrap
 from kgen.plan.kernels import Kernel
 from kgen.spec.catalog import Catalog
 from kgen.spec.dtypes import DType
@@ -33,13 +34,13 @@ def kernel_source(catalog: Catalog, kernel: Kernel) -> str:
     summary = textwrap.wrap(f"{spec.name} for {kernel.dtype}: {_as_comment(spec.doc)}".rstrip(": "), 96)
     body = render(template, kernel=kernel, spec=spec, summary=summary, **_describe(catalog, kernel))
     origin = f"[{spec.table}] in {_as_comment(os.path.basename(spec.file))} and templates/{template}"
-    return stamp(f"c/{kernel.path}", origin, body)
+    return stamp(f"c/{kernel.path}", origin, wrap(body))
 
 
 @cache
 def header_source(path: str) -> str:
     """A header that has a template."""
-    return render(f"c/{path}.j2")
+    return wrap(render(f"c/{path}.j2"))
 
 
 def _describe(catalog: Catalog, kernel: Kernel) -> dict[str, Any]:

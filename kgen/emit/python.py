@@ -49,7 +49,7 @@ def _arrays(*names: str) -> list[str]:
 
 
 def _by_mode(specs: Sequence[Spec]) -> Iterator[Function]:
-    signatures = {
+    signatures: dict[type[Computation], list[str]] = {
         Elemwise: ["mode: str", *_arrays("*operands"), _OUT],
         Reduce: ["mode: str", *_arrays("x"), *_REDUCE_OPTIONS],
     }

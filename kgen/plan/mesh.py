@@ -12,7 +12,7 @@ Array = np.ndarray[Any, Any]
 
 
 class Selection(NamedTuple):
-    slices: tuple[slice, ...]  # for each axis; they make a view of the data
+    window: Any  # the NumPy index that makes a view of the data with the slices applied
     indices: dict[int, Array]  # by axis, in order
     shape: shapes.Extents
 
@@ -40,7 +40,7 @@ def select(op: str, shape: shapes.Extents, indices: Any, *, batched: bool) -> Se
         else:
             arrays[axis] = _index_array(op, axis, index, shape[0] if batched else None)
             extents[axis] = arrays[axis].shape[-1]
-    return Selection(tuple(slices), arrays, tuple(extents))
+    return Selection((*slices, ...), arrays, tuple(extents))
 
 
 def _length(op: str, axis: int, index: slice, extent: int) -> int:

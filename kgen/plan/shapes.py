@@ -13,7 +13,7 @@ Extents = tuple[int, ...]
 
 
 def broadcast(op: str, shapes: Sequence[Extents]) -> Extents:
-    result = list(max(shapes, key=len))
+    result = [1] * max(map(len, shapes))
     for shape in shapes:
         for d, extent in enumerate(shape, len(result) - len(shape)):
             if result[d] == 1:
@@ -24,7 +24,7 @@ def broadcast(op: str, shapes: Sequence[Extents]) -> Extents:
 
 
 def whole_number(op: str, name: str, value: Any) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__") or getattr(value, "ndim", 0):
+    if isinstance(value, bool) or not hasattr(value, "__index__") or getattr(value, "shape", ()) != ():
         raise TypeError(f"{op}: {name} must be an integer, not {shorten(value)}")
     return operator.index(value)
 

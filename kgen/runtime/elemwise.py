@@ -76,7 +76,7 @@ class ElemwiseCall:
         for target in targets:
             arrays.check_shape(op, target, _stretched(shape, target.shape))
             arrays.check_shape(op, target, targets[0].shape)
-        key = _types([*inputs, *(targets or [None])])
+        key = _types([*inputs, *targets] if targets else [*inputs, None])
         plan = self._plans.get(key) or self._plans.setdefault(key, self._plan(inputs, targets))
         try:
             ready = _with_scalars(inputs, plan)
@@ -115,7 +115,7 @@ class ElemwiseCall:
         for dtype, target in zip(made, targets, strict=False):
             arrays.check_cast(self._spec.name, dtype, target.dtype)
         scalars = {k: taken[k].numpy for k, value in enumerate(inputs) if type(value) in _SCALARS}
-        given = [scalars[k] if k in scalars else value.dtype for k, value in enumerate(inputs)]
+        given = [value.dtype if type(value) is ndarray else scalars[k] for k, value in enumerate(inputs)]
         results = tuple([target.dtype for target in targets] or [dtype.numpy for dtype in made])
         binding = self._library.bind(kernel, zip(given, taken, strict=True), zip(results, made, strict=True))
         plan = _Plan(self._library.runtime.map, binding, results)

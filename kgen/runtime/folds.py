@@ -15,7 +15,6 @@ from kgen.runtime.native import Plan
 from kgen.spec import dtypes
 from kgen.spec.dtypes import DType
 from kgen.spec.model import Fold, Reduce, Scan
-from kgen.spec.positions import position_fields
 
 _MAX_PLANS = 256  # for one op; they hold shapes, of which a program may have any number
 _MAX_GUESS = 1 << 16  # elements of a result that is allocated before its plan is known to fit
@@ -155,7 +154,7 @@ class _FoldCall:
             if converted and dtype.is_float:
                 arrays.check_cast(op, dtype, converted.numpy, name="the one asked for")
             arrays.check_cast(op, converted or dtype, result)
-        if isinstance(spec, Reduce) and position_fields(program):
+        if isinstance(spec, Reduce) and (converted or targets) and self._has_positions():
             _check_room(op, view.length, [*map(arrays.dtype_of, results), *filter(None, [converted])], made)
         taken = zip((array.dtype for array in inputs), program.inputs.values(), strict=True)
         extents = [array.shape for array in inputs] + [shape] * len(results)

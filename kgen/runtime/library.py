@@ -49,7 +49,7 @@ class Library:
     ) -> native.Binding:
         """`planned` goes to the binding."""
         if self._runtime is None:
-            threading.Thread(target=self._try_runtime, name="kgen-build").start()
+            self._load_with_runtime(kernel)
         operands = [(given, _converter(dtype_of(given), wanted)) for given, wanted in inputs]
         operands += [(given, _converter(made, dtype_of(given))) for given, made in outputs]
         return native.Binding(self.address(kernel), operands, **planned)
@@ -82,10 +82,19 @@ class Library:
     def _own_sources(self, kernel: Kernel) -> dict[str, str]:
         return compiler.with_headers([kernel.path], self._read) if self._read else {}
 
-    def _try_runtime(self) -> None:
-        """Compiles the runtime beside the first kernel. A failure shows when the caller asks for it."""
-        with suppress(Exception):
-            _ = self.runtime
+    def _load_with_runtime(self, kernel: Kernel) -> None:
+        """Compiles both side by side. A failure of the runtime shows when the caller asks for that."""
+
+        def try_runtime() -> None:
+            with suppress(Exception):
+                _ = self.runtime
+
+        helper = threading.Thread(target=try_runtime, name="kgen-build", daemon=True)
+        with suppress(RuntimeError):  # no thread can be started
+            helper.start()
+        self.address(kernel)
+        if helper.ident:
+            helper.join()
 
 
 @cache

@@ -36,7 +36,7 @@ class _MeshCall:
         indices = (
             index.copy() if np.may_share_memory(index, written) else index for index in selection.indices.values()
         )
-        ready = (data[(*selection.slices, ...)], value, *indices)
+        ready = (data[selection.window], value, *indices)
         if self._library.runtime.mesh(binding.address, id(ready), selection.codes) == Status.BAD_INDEX:
             raise mesh.index_error(self._spec.name, data.shape, selection)
 
@@ -108,13 +108,13 @@ class ScatterCall(_MeshCall):
         shape = data.shape
         if any(np.any((index < -shape[axis]) | (index >= shape[axis])) for axis, index in selection.indices.items()):
             raise mesh.index_error(self._spec.name, shape, selection)
-        view = data[(*selection.slices, ...)]
+        view = data[selection.window]
         places, compact = [np.arange(extent) for extent in view.shape], {}
         for axis, index in selection.indices.items():
             places[axis], inverse = np.unique(index.astype(np.intp) % max(1, shape[axis]), return_inverse=True)
             compact[axis] = inverse.reshape(index.shape)
         where = np.ix_(*places) if places else ...
         part = np.array(view[where], working.numpy)
-        self._run(part, value, mesh.Selection((), compact, selection.shape))
+        self._run(part, value, mesh.Selection(..., compact, selection.shape))
         with np.errstate(over="ignore"):
             view[where] = part

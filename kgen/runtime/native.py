@@ -41,7 +41,7 @@ class SharedLibrary:
     """A loaded binary. It is never unloaded: threads and plans may point into it."""
 
     def __init__(self, path: str, _content: bytes) -> None:
-        self._library = _cffi_backend.load_library(path)
+        self._library: Any = _cffi_backend.load_library(path)
 
     def symbol(self, name: str, ctype: str = "void *") -> Any:
         return self._library.load_function(_ffi.typeof(ctype), name)
@@ -124,7 +124,7 @@ class Binding:
         options: Sequence[object] = (),
         shapes: Sequence[tuple[int, ...]] = (),
     ) -> None:
-        self._kept: list[object] = [operands, options]
+        self._kept: list[Any] = [operands, options]
         words = [kernel, axes, self._store([*map(id, options), 0])]
         for k, (dtype, converter) in enumerate(operands):
             words += [

@@ -77,6 +77,9 @@ class Graph:
         self._settled: dict[tuple[Node, DType], Node] = {}
         self._terms = 0
 
+    def start_function(self) -> None:
+        self._terms = 0
+
     def spend(self) -> None:
         """Count one term of an expression against the limit."""
         self._terms += 1

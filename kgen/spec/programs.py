@@ -31,6 +31,7 @@ class Program:
     ) -> Function:
         """The expressions under one key of the spec. Given a `state`, they are its fields."""
         spec, results = self._spec, {}
+        self.graph.start_function()
         scope = self._catalog.scope(spec, self.graph, self._dtype, values)
         for name, expression in expressions.items():
             try:

@@ -137,7 +137,7 @@ def _private_folder(reason: Exception | None = None) -> str:
     process = os.getpid()
     if process not in _fallback:
         made = tempfile.mkdtemp(prefix="kgen-cache-")
-        atexit.register(lambda: os.getpid() == process and shutil.rmtree(made, ignore_errors=True))
+        atexit.register(lambda: shutil.rmtree(made, ignore_errors=True) if os.getpid() == process else None)
         if _fallback.setdefault(process, made) == made and len(_fallback) == 1:
             advice = "kernels are compiled anew in every run; set KGEN_CACHE_DIR to a folder of your own"
             warnings.warn(f"kgen cannot use its cache ({reason}), so {advice}", RuntimeWarning, stacklevel=2)

@@ -72,22 +72,17 @@ def build(sources: Mapping[str, str], units: Sequence[Unit], *, assembly: bool =
     """
     import tempfile
 
-    folder = tempfile.mkdtemp(prefix="kgen-build-")
-    try:
+    with tempfile.TemporaryDirectory(prefix="kgen-build-", ignore_cleanup_errors=True) as folder:
         for path, text in sources.items():
             _write(os.path.join(folder, "c", path), text)
-        for steps in _commands(folder, units, assembly):
-            _run(steps, folder)
+        try:
+            for steps in _commands(folder, units, assembly):
+                _run(steps, folder)
+        except BuildError as error:
+            kept = shutil.copytree(folder, tempfile.mkdtemp(prefix="kgen-failed-"), dirs_exist_ok=True)
+            raise BuildError(f"cannot compile {os.path.join(kept, 'c', units[0].paths[0])}\n{error}") from None
         with open(os.path.join(folder, "result"), "rb") as file:
-            result = file.read()
-    except BuildError as error:
-        kept = os.path.join(folder, "c", units[0].paths[0])
-        raise BuildError(f"cannot compile {kept}\n{error}") from None
-    except BaseException:
-        shutil.rmtree(folder, ignore_errors=True)
-        raise
-    shutil.rmtree(folder, ignore_errors=True)
-    return result
+            return file.read()
 
 
 def _commands(folder: str, units: Sequence[Unit], assembly: bool) -> list[list[list[str]]]:

@@ -2,9 +2,8 @@
 
 import os
 from functools import cache
+from importlib import import_module
 from typing import NamedTuple
-
-from numpy._core._multiarray_umath import __cpu_features__ as _CPU_FEATURES
 
 from kgen.spec.errors import unknown
 from kgen.toolchain.errors import BuildError
@@ -16,6 +15,7 @@ class Isa(NamedTuple):
     flags: tuple[str, ...]
 
 
+_CPU_FEATURES: dict[str, bool] = import_module("numpy._core._multiarray_umath").__cpu_features__
 _AVX2 = ("-mavx2", "-mfma", "-mf16c")
 
 # The best first. Flags name features and never "native", so that they say all there is to a cache key.

@@ -90,7 +90,8 @@ def _median(call: Callable[[], Any], seconds: float) -> float:
     np.seterr(all="ignore")
     timed(1)
     repeats = max(1, int(100e-6 / timed(1)))  # so that reading the clock doesn't count
-    times, end = [], time.perf_counter() + seconds
+    times: list[float] = []
+    end = time.perf_counter() + seconds
     while len(times) < 3 or time.perf_counter() < end:
         times.append(timed(repeats))
     return statistics.median(times)

@@ -1,0 +1,111 @@
+"""The same tests on other instruction sets and compilers, and under the sanitizers."""
+
+import os
+import platform
+import shutil
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from samples import ROOT, python
+
+from kgen.toolchain import compiler, isa
+
+pytestmark = pytest.mark.toolchains
+
+KERNEL_TESTS = ["elemwise", "axis", "indexing", "user_specs", "hard_cases", "accuracy", "fuzz"]
+SKELETON_TESTS = ["axis", "indexing", "user_specs", "fuzz"]
+
+
+def run_tests(names, *options, **settings):
+    files = [ROOT / f"tests/test_{name}.py" for name in names]
+    done = python("-m", "pytest", "-qx", "-p", "no:cacheprovider", *files, *options, cwd=ROOT, timeout=3000, **settings)
+    assert done.returncode == 0, done.stdout[-6000:] + done.stderr[-6000:]
+
+
+def library(name):
+    return subprocess.check_output(["gcc", f"-print-file-name={name}"], text=True).strip()
+
+
+@pytest.mark.parametrize("level", [level.name for level in isa.supported()[1:] if level.name != "neon"])
+def test_lower_isa_level(level):
+    run_tests(KERNEL_TESTS, KGEN_ISA=level)
+
+
+def test_clang():
+    run_tests(KERNEL_TESTS, CC="clang")
+
+
+def test_address_and_undefined_behaviour_sanitizers():
+    """NumPy takes each array from malloc at its exact size, so the sanitizer sees a byte too many."""
+    run_tests(
+        SKELETON_TESTS,
+        "-s",
+        "-k",
+        "float32 or int8 or bfloat16 or float64 or fuzz or user_specs",
+        CC="gcc -fsanitize=address,undefined -fno-sanitize-recover=all",
+        LD_PRELOAD=library("libasan.so"),
+        ASAN_OPTIONS="detect_leaks=0",
+    )
+
+
+def test_the_address_sanitizer_sees_a_kernels_overrun():
+    program = "import numpy as np, kgen; kgen.ops.abs(np.lib.stride_tricks.as_strided(np.ones(5000), (5001,)))"
+    settings = {"CC": "gcc -fsanitize=address", "LD_PRELOAD": library("libasan.so"), "ASAN_OPTIONS": "detect_leaks=0"}
+    assert "AddressSanitizer" in python("-c", program, **settings).stderr
+
+
+def build_driver(generated_ops, folder, *command):
+    """native/driver.c with the runtime and the kernels that it names."""
+    sources = Path(generated_ops.__file__).parent / "c"
+    driver = ROOT / "tests/native/driver.c"
+    kernels = [path for path in sources.glob("*/*/*.c") if f"kgen_{path.stem}," in driver.read_text().replace(";", ",")]
+    files = [driver, *(sources / "runtime").glob("*.c"), *kernels]
+    flags = [*compiler.FLAGS, "-Wall", "-Wextra", "-Werror", f"-I{sources}", f"-I{sources}/include"]
+    subprocess.run([*command, *flags, *files, "-pthread", "-lm", "-o", folder / "driver"], check=True)
+    return folder / "driver"
+
+
+def test_thread_sanitizer(generated_ops, tmp_path):
+    driver = build_driver(generated_ops, tmp_path, "gcc", "-fsanitize=thread", "-g")
+    fixed_addresses = ["setarch", "-R"] if subprocess.run(["setarch", "-R", "true"]).returncode == 0 else []
+    done = subprocess.run([*fixed_addresses, driver], capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("all right\n", "")
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the other tests run on it natively")
+def test_aarch64(generated_ops, tmp_path):
+    driver = build_driver(generated_ops, tmp_path, "aarch64-linux-gnu-gcc", "-static")
+    assert subprocess.check_output(["qemu-aarch64", driver], text=True) == "all right\n"
+
+
+@pytest.mark.parametrize("command", ["gcc", "clang"])
+def test_no_kernel_has_a_warning(generated_ops, command):
+    sources = Path(generated_ops.__file__).parent / "c"
+    flags = [*compiler.FLAGS, *isa.chosen().flags, "-Wall", "-Wextra", "-fsyntax-only", f"-I{sources}/include"]
+
+    def warnings(paths):
+        return subprocess.run([shutil.which(command), *flags, *paths], capture_output=True, text=True).stderr
+
+    batches = np.array_split(np.array(sorted(sources.rglob("*.c"))), 8)
+    assert "".join(ThreadPoolExecutor(os.cpu_count()).map(warnings, batches))[:3000] == ""
+
+
+def test_the_coefficients_are_what_the_script_fits():
+    assert python(ROOT / "scripts/fit_coefficients.py", "--check").returncode == 0
+
+
+def test_the_wheel_works_outside_the_checkout(tmp_path):
+    assert python("-m", "venv", tmp_path / "env").returncode == 0
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+
+    def run(program, *arguments):
+        return subprocess.check_output([tmp_path / "env/bin" / program, *arguments], cwd=tmp_path, env=environment)
+
+    run("pip", "install", "-q", ROOT, "numpy==2.0.*" if platform.python_version_tuple()[1] in ("11", "12") else "numpy")
+    run("kgen", "generate", "--ops", "cumsum", "-o", "mine")
+    assert (
+        run("python", "-c", "import kgen, mine.ops; print(mine.ops.cumsum([1, 2]), kgen.ops.exp(0))") == b"[1 3] 1.0\n"
+    )
