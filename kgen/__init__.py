@@ -1,7 +1,7 @@
-"""kgen turns short op specs into specialised C, and calls that from Python.
+"""kgen turns short op specs into specialised C and CUDA, and calls those from Python.
 
-`from kgen import ops` gives the built-in ops. This module's names, `kgen.ops` and the command line
-are the public interface; the subpackages are not.
+`from kgen import ops` gives the built-in ops. This module's names, `kgen.ops`, `kgen.cuda` and the
+command line are the public interface; the subpackages are not.
 """
 
 from importlib import import_module
@@ -13,14 +13,14 @@ from kgen.spec.errors import SpecError
 from kgen.toolchain.errors import BuildError
 
 if TYPE_CHECKING:
-    from kgen import ops
+    from kgen import cuda, ops
 
 __version__ = "0.1.0"
-__all__ = ["BuildError", "SpecError", "get_num_threads", "load", "ops", "set_num_threads", "source"]
+__all__ = ["BuildError", "SpecError", "cuda", "get_num_threads", "load", "ops", "set_num_threads", "source"]
 
 
 def __getattr__(name: str) -> Any:
-    """`kgen.ops` is imported on first use: a generated package doesn't need it."""
-    if name == "ops":
-        return import_module("kgen.ops")
+    """These are imported on first use, since many programs need neither."""
+    if name in ("cuda", "ops"):
+        return import_module(f"kgen.{name}")
     raise AttributeError(f"module 'kgen' has no attribute {name!r}")

@@ -7,13 +7,12 @@ from types import ModuleType
 from typing import Any
 
 from kgen.package import Package
+from kgen.plan.kernels import TARGETS
 from kgen.runtime.library import Library
 from kgen.spec import loader, programs
 from kgen.spec.catalog import Catalog
 from kgen.spec.errors import shorten, unknown
 from kgen.toolchain import cache, sources
-
-TARGETS = ("c",)
 
 
 def load(path: str | os.PathLike[str]) -> ModuleType:
@@ -44,4 +43,6 @@ def source(op: Callable[..., Any], /, *args: Any, target: str = "c", **kwargs: A
     call = inspect.signature(op).bind(*args, **kwargs)
     call.apply_defaults()
     kernel = package[op.__name__].__self__.kernel(*call.arguments.values())
+    if target == "cuda":
+        kernel = kernel._replace(target=target, shape=None, long=False)
     return package.library.sources(kernel)[kernel.path]

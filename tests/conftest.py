@@ -1,26 +1,41 @@
 import importlib
+import itertools
 import os
+import random
 import sys
 import tempfile
 
 import pytest
-from hypothesis import HealthCheck, settings
+import samples
+from device.harness import OnDevice
 
 import kgen
 from kgen.cli import main
 
-settings.register_profile(
-    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
-)
-settings.load_profile("seeded")
+TARGETED = {"ops", "targeted"}
 
 
 def pytest_addoption(parser):
     parser.addoption("--fuzz-cases", type=int, default=3000, help="how many random calls test_fuzz.py makes")
+    parser.addoption("--target", choices=["c", "cuda"], default="c", help="where the conformance tests run their ops")
+    parser.addoption("--whole", action="store_true", help="other toolchains run all the cases, and not a sample")
+    parser.addoption("--one-in", type=int, default=1, metavar="N", help="run a fixed sample of each test's cases")
+
+
+def pytest_collection_modifyitems(config, items):
+    """On CUDA, only the tests that ask for one of TARGETED are about the target."""
+    on_cuda, kept = config.getoption("--target") == "cuda", []
+    for _, group in itertools.groupby(items, lambda item: (item.path, item.originalname)):
+        cases = list(group)
+        if on_cuda == ("on_device" in cases[0].keywords) or (on_cuda and TARGETED & set(cases[0].fixturenames)):
+            sample = random.Random(0).sample(range(len(cases)), -(-len(cases) // config.getoption("--one-in")))
+            kept += [cases[number] for number in sorted(sample)]
+    items[:] = kept
 
 
 def pytest_configure(config):
     """Unless a cache is named, a run starts cold, in a folder that its workers share."""
+    samples.ODD_BYTES = config.getoption("--target") == "c"
     if "KGEN_CACHE_DIR" not in os.environ:
         folder = tempfile.TemporaryDirectory(prefix="kgen-tests-")
         config.add_cleanup(folder.cleanup)
@@ -43,6 +58,23 @@ def generated_ops(tmp_path_factory):
     sys.path.remove(str(parent))
     assert module.__file__.startswith(str(parent))
     return module
+
+
+@pytest.fixture
+def sample(pytestconfig):
+    """Options that keep a run of the suite on another toolchain short."""
+    return [] if pytestconfig.getoption("--whole") else ["--one-in=6", "--fuzz-cases=600"]
+
+
+@pytest.fixture(scope="session")
+def targeted(pytestconfig):
+    """Makes a module's ops run on the target under test."""
+    return OnDevice if pytestconfig.getoption("--target") == "cuda" else lambda module: module
+
+
+@pytest.fixture(scope="session")
+def ops(generated_ops, targeted):
+    return targeted(generated_ops)
 
 
 @pytest.fixture

@@ -12,6 +12,8 @@ from reference import is_float
 
 ROOT = Path(__file__).resolve().parents[1]
 
+ODD_BYTES = True  # whether arrays may be unaligned or byte-swapped, which on a device they may not
+
 # On either side of each vector width, of the strided chunk, and of the unrolled loops.
 SIZES = (0, 1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 81, 127, 128, 129, 257, 530)
 
@@ -58,8 +60,8 @@ def disguise(rng, x):
     steps = rng.choice([1, 1, 1, -1, 2, -3], x.ndim) if x.size < 100_000 else rng.choice([1, 1, -1], x.ndim)
     pads = rng.choice([0, 0, 3], x.ndim) * (x.ndim < 5)
     shape = [x.shape[axis] * abs(step) + pad for axis, step, pad in zip(order, steps, pads, strict=True)]
-    dtype = x.dtype.newbyteorder() if x.dtype.kind != "V" and rng.random() < 0.15 else x.dtype
-    offset = int(rng.choice([0, 0, 1, x.itemsize, 16]))
+    dtype = x.dtype.newbyteorder() if x.dtype.kind != "V" and rng.random() < 0.15 * ODD_BYTES else x.dtype
+    offset = int(rng.choice([0, 0, ODD_BYTES, x.itemsize, 16]))
     memory = np.full(offset + int(np.prod(shape)) * x.itemsize, 0x55, np.uint8)
     whole = np.ndarray(shape, dtype, memory, offset)
     stepped = whole[(*(slice(None, None, step) for step in steps), ...)]
@@ -72,6 +74,8 @@ def assert_same(actual, expected):
     """The same dtype, shape and bits, but for those of a NaN."""
     actual, expected = np.asarray(actual), np.asarray(expected)
     assert (actual.dtype.name, actual.shape) == (expected.dtype.name, expected.shape)
+    if actual.dtype == expected.dtype and actual.tobytes() == expected.tobytes():
+        return
     if is_float(actual.dtype):
         with np.errstate(invalid="ignore"):
             actual, expected = actual.astype(np.float64), expected.astype(np.float64)
@@ -81,7 +85,8 @@ def assert_same(actual, expected):
 
 def python(*arguments, cwd=None, wait=True, timeout=600, **settings):
     """Runs Python with kgen on its path. A setting of None is taken out of the environment."""
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "tests")]), **settings}
+    paths = [str(ROOT), str(ROOT / "tests"), os.environ.get("PYTHONPATH")]
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, paths)), **settings}
     environment = {name: str(value) for name, value in environment.items() if value is not None}
     command = [sys.executable, *map(str, arguments)]
     options = {"env": environment, "cwd": cwd, "text": True, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
@@ -93,3 +98,10 @@ def output_of(code, **settings):
     done = python("-c", f"import numpy as np, kgen\nfrom kgen import ops\n{code}", **settings)
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()
+
+
+def run_tests(names, *options, **settings):
+    """Runs test files in a process of their own."""
+    files = [ROOT / f"tests/test_{name}.py" for name in names]
+    done = python("-m", "pytest", "-qx", "-p", "no:cacheprovider", *files, *options, cwd=ROOT, timeout=5000, **settings)
+    assert done.returncode == 0, done.stdout[-6000:] + done.stderr[-6000:]

@@ -37,23 +37,21 @@ def views(dtype):
 
 @pytest.mark.parametrize("dtype", ALL, ids=str)
 @pytest.mark.parametrize("name", ["argmax", "argmin", "max", "min"])
-def test_extremes(generated_ops, name, dtype):
+def test_extremes(ops, name, dtype):
     rng = np.random.default_rng(2)
     for x in views(dtype):
         ties = rng.choice(x.reshape(-1)[:3], x.shape)
         nans = np.where(rng.random(x.shape) < 1.5 / x.shape[1], np.nan, x).astype(dtype) if is_float(dtype) else x
         for data in (x, ties, nans):
             expected = getattr(np, name)(data.astype(reference.working(dtype)), axis=1)
-            assert_same(
-                getattr(generated_ops, name)(data, axis=1), expected if "arg" in name else expected.astype(dtype)
-            )
+            assert_same(getattr(ops, name)(data, axis=1), expected if "arg" in name else expected.astype(dtype))
 
 
 @pytest.mark.parametrize("dtype", ALL, ids=str)
 @pytest.mark.parametrize("name", ["sum", "sum_sqr", "mean"])
-def test_sums(generated_ops, name, dtype):
+def test_sums(ops, name, dtype):
     for x in views(dtype):
-        actual = getattr(generated_ops, name)(x, axis=1)
+        actual = getattr(ops, name)(x, axis=1)
         if is_float(dtype) or name == "mean":
             terms = x.astype(np.float64).astype(np.longdouble) ** (1 + (name == "sum_sqr"))
             terms /= x.shape[1] if name == "mean" else 1
@@ -64,21 +62,21 @@ def test_sums(generated_ops, name, dtype):
 
 
 @pytest.mark.parametrize("dtype", ALL, ids=str)
-def test_prod(generated_ops, dtype):
+def test_prod(ops, dtype):
     rng = np.random.default_rng(3)
     for x in views(dtype):
         if is_float(dtype):  # a few factors with short significands, whose product is exact
             few = rng.random(x.shape) < 2 / x.shape[1]
             x = np.where(few, rng.choice([0.5, 1.5, -2], x.shape), rng.choice([-1, 1], x.shape)).astype(dtype)
-            assert_same(generated_ops.prod(x, axis=1), np.prod(x.astype(np.float64), axis=1).astype(dtype))
+            assert_same(ops.prod(x, axis=1), np.prod(x.astype(np.float64), axis=1).astype(dtype))
         else:
             x = x | (dtype.type(1) if dtype.kind != "b" else rng.random(x.shape) > 1 / x.shape[1])
-            assert_same(generated_ops.prod(x, axis=1), np.prod(x, axis=1))
+            assert_same(ops.prod(x, axis=1), np.prod(x, axis=1))
 
 
 @pytest.mark.parametrize("dtype", reference.INTEGERS + reference.BOOLS, ids=str)
 @pytest.mark.parametrize("mode", ["SUM", "SUM_SQR", "PRODUCT", "MEAN"])
-def test_megdnn_modes_keep_the_dtype(generated_ops, mode, dtype):
+def test_megdnn_modes_keep_the_dtype(ops, mode, dtype):
     for x in views(dtype):
         if x.shape[1:] != (10, 1) and x.shape[2] != 3:
             expected = (np.prod if mode == "PRODUCT" else np.sum)(
@@ -86,15 +84,15 @@ def test_megdnn_modes_keep_the_dtype(generated_ops, mode, dtype):
             )
             if mode == "MEAN":
                 expected = (expected / x.shape[1]).astype(dtype)
-            assert_same(generated_ops.reduce(mode, x, axis=1), expected)
+            assert_same(ops.reduce(mode, x, axis=1), expected)
 
 
 @pytest.mark.parametrize("dtype", ALL, ids=str)
 @pytest.mark.parametrize(("exclusive", "reverse"), list(itertools.product([False, True], repeat=2)))
-def test_cumsum(generated_ops, exclusive, reverse, dtype):
+def test_cumsum(ops, exclusive, reverse, dtype):
     for x in views(dtype):
         options = {"axis": 1, "exclusive": exclusive, "reverse": reverse}
-        actual = generated_ops.cumsum(x, **options)
+        actual = ops.cumsum(x, **options)
         if is_float(dtype):
             wide = x.astype(np.float64)
             assert actual.dtype == dtype
@@ -104,4 +102,4 @@ def test_cumsum(generated_ops, exclusive, reverse, dtype):
             continue
         assert_same(actual, reference.cumsum(x, dtype=sum_dtype(dtype), **options))
         if exclusive == reverse or (x.shape[1:] != (10, 1) and x.shape[2] != 3):
-            assert_same(generated_ops.cumsum(x, dtype=dtype, **options), reference.cumsum(x, dtype=dtype, **options))
+            assert_same(ops.cumsum(x, dtype=dtype, **options), reference.cumsum(x, dtype=dtype, **options))

@@ -53,6 +53,8 @@ def test_doctor(capsys):
         ("show exp --reverse", "not a scan"),
         ("show exp --target metal", "invalid choice"),
         ("list --spec missing.toml", "missing.toml: No such file"),
+        ("generate --target c,metal", "unknown target 'metal'"),
+        ("generate --arch sm_90", "add --build"),
         ("generate --ops ,", "expected names"),
         ("generate --ops exp --dtypes int8", "exp has none of those dtypes"),
         ("generate . -o out", "Is a directory"),

@@ -42,8 +42,8 @@ def check_composite(name, actual, operands):
 
 
 @pytest.mark.parametrize(("name", "dtype"), CASES, ids=str)
-def test_op(generated_ops, name, dtype):
-    op, rng = getattr(generated_ops, name), np.random.default_rng(0)
+def test_op(ops, name, dtype):
+    op, rng = getattr(ops, name), np.random.default_rng(0)
     arity, check = (2, check_composite) if name in COMPOSITES else (ELEMWISE[name].arity, check_mode)
     operands = [random(rng, dtype, 3000) for _ in range(arity)]
     if name in ELEMWISE:
@@ -56,9 +56,7 @@ def test_op(generated_ops, name, dtype):
         assert_same(op(*(x[len(x) - size :] for x in operands)), whole[len(whole) - size :])
     assert_same(op(*(x[::-3] for x in operands)), whole[::-3])
     for size in (16_383, 16_385, 70_001, 300_007):
-        actual = op(*(np.resize(x, size) for x in operands))
-        assert_same(actual[-700:], whole[np.arange(size - 700, size) % len(whole)])
-        assert actual.tobytes() == np.resize(actual[: len(whole)], size).tobytes()
+        assert_same(op(*(np.resize(x, size) for x in operands)), np.resize(whole, size))
     *others, last = (x[:700].reshape(2, 350) for x in operands)
     for narrow in (last[:, :1], last[0], last[0, 0, ...]) if others else ():
         assert_same(op(*others, narrow), op(*others, np.broadcast_to(narrow, last.shape).copy()))

@@ -8,6 +8,6 @@ SHARDS = 2
 
 @pytest.mark.parametrize("shard", range(SHARDS))
 @pytest.mark.parametrize("family", fuzz.FAMILIES, ids=lambda family: family.__name__)
-def test_agrees_with_numpy(generated_ops, pytestconfig, family, shard):
+def test_agrees_with_numpy(ops, pytestconfig, family, shard):
     for seed in range(shard, pytestconfig.getoption("--fuzz-cases") // len(fuzz.FAMILIES), SHARDS):
-        fuzz.run_case(generated_ops, family, seed)
+        fuzz.run_case(ops, family, seed)

@@ -24,7 +24,7 @@ def folder(tmp_path):
 
 @pytest.fixture
 def generate(folder):
-    return lambda *flags: main(["generate", "-o", str(folder), "--ops", "add,sum", "--dtypes", "float32", *flags])
+    return lambda *flags: main(["generate", "-o", str(folder), "--ops", "add,sum", "--dtypes", "f4", *flags])
 
 
 def edit(path, old, new):
@@ -41,15 +41,15 @@ def test_the_same_bytes_every_time(generated_ops, tmp_path):
 def test_the_files_in_git_are_fresh(generated_ops):
     """If not, run `make generate`."""
     assert (ROOT / "kgen/ops.py").read_text() == package.builtin_module(catalog.builtin())
-    samples = re.findall(r"^!/generated/(c/.*)", (ROOT / ".gitignore").read_text(), re.MULTILINE)
+    samples = re.findall(r"^!/generated/(c\w*/.*)", (ROOT / ".gitignore").read_text(), re.MULTILINE)
     assert 5 <= len(samples) < 20
     for path in samples:
         assert (ROOT / "generated" / path).read_text() == (Path(generated_ops.__file__).parent / path).read_text()
 
 
 def test_generated_c_is_tidy(generated_ops):
-    for path, text in contents(Path(generated_ops.__file__).parent / "c").items():
-        assert not re.search(rb"[ \t]\n|\n\n\n|.{125}", text), path
+    for path, text in contents(Path(generated_ops.__file__).parent).items():
+        assert not (path.startswith("c") and re.search(rb"[ \t]\n|\n\n\n|.{125}", text)), path
 
 
 def test_ops_and_dtypes_choose_the_kernels(generate, folder):
@@ -155,6 +155,14 @@ def test_a_failed_compile_shows_the_message_and_the_source(generate, folder, tmp
     done = python("-c", "import numpy, my_ops.ops as o; o.add(numpy.float32(1), 1)", cwd=folder.parent, TMPDIR=tmp_path)
     assert re.search(r"BuildError.*oops", done.stderr, re.DOTALL)
     assert "oops" in Path(re.search(r"Error: cannot compile (.*)", done.stderr)[1]).read_text()
+
+
+def test_build_fills_the_cache(generate, folder, tmp_path):
+    settings = {"KGEN_CACHE_DIR": tmp_path / "cache", "KGEN_LOG": 1, "cwd": folder.parent}
+    flags = ["-o", folder, "--ops", "add", "--dtypes", "f4", "--target", "c", "--build"]
+    assert python("-m", "kgen", "generate", *flags, **settings).stderr.count("kgen: built") == 2
+    done = python("-c", "import numpy, my_ops.ops as o; print(o.add(numpy.float32(1), 1))", **settings)
+    assert (done.stdout, done.stderr.count("kgen: built")) == ("2.0\n", 0)
 
 
 def test_a_package_of_a_newer_format_says_so(generate, folder):

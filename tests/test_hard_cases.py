@@ -8,7 +8,7 @@ import pytest
 from reference import ALL, FLOATS, INTEGERS
 from samples import SIZES, assert_same
 
-from kgen import ops
+import kgen
 
 NAN, INF = np.nan, np.inf
 
@@ -20,33 +20,34 @@ def both_ways(op, row):
 
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
-@pytest.mark.parametrize("op", [ops.argmax, ops.argmin])
-def test_the_first_nan_or_infinity_wins(op, dtype):
+@pytest.mark.parametrize("name", ["argmax", "argmin"])
+def test_the_first_nan_or_infinity_wins(ops, name, dtype):
+    op = getattr(ops, name)
     for repeats in (1, 5, 1000):
         assert both_ways(op, np.tile(np.array([0, NAN, 5, NAN], dtype), repeats)) == {1}
         assert both_ways(op, np.repeat(np.array([0, NAN, 5, NAN], dtype), repeats)) == {repeats}
-        assert both_ways(op, np.full(repeats, -INF if op is ops.argmax else INF, dtype)) == {0}
+        assert both_ways(op, np.full(repeats, -INF if name == "argmax" else INF, dtype)) == {0}
         assert both_ways(op, np.tile(np.array([-0.0, 0.0, -0.0], dtype), repeats)) == {0}
 
 
 @pytest.mark.parametrize("dtype", ALL, ids=str)
-def test_the_first_of_equal_values_wins(dtype):
+def test_the_first_of_equal_values_wins(ops, dtype):
     for size in (16, 5000):
         assert both_ways(ops.argmax, np.full(size, 3).astype(dtype)) == {0}
 
 
-def test_argmax_of_rising_values_and_of_close_integers():
+def test_argmax_of_rising_values_and_of_close_integers(ops):
     assert both_ways(ops.argmax, np.arange(5000, dtype=np.float32)) == {4999}
     assert both_ways(ops.argmax, np.array([2**24, 2**24 + 1], np.int32)) == {1}
     assert both_ways(ops.argmax, np.array([2**63, 2**63 + 1], np.uint64)) == {1}
 
 
-def test_a_negative_axis():
+def test_a_negative_axis(ops):
     x = np.random.default_rng(0).random((32, 5))
     assert_same(ops.argmax(x, axis=-1), x.argmax(1))
 
 
-def test_sums_do_not_stall():
+def test_sums_do_not_stall(ops):
     assert ops.cumsum(np.ones(4096, np.float16))[-1] == 4096
     assert ops.cumsum(np.ones((5000, 20), np.float16), axis=0)[-1].tolist() == [5000] * 20
     assert ops.cumsum(np.ones(2**25, np.float32))[-1] == 2**25
@@ -56,16 +57,16 @@ def test_sums_do_not_stall():
     assert ops.incr_mesh_indexing(data, 1, {0: np.zeros(5000, int)}).tolist() == [5000, 0]
 
 
-def test_an_exclusive_scan_does_not_subtract():
+def test_an_exclusive_scan_does_not_subtract(ops):
     assert ops.cumsum(np.array([1, 1e30, INF, 0]), exclusive=True).tolist() == [0, 1, 1e30, INF]
 
 
-def test_empty_results():
+def test_empty_results(ops):
     assert ops.cumsum(np.empty((0, 3)), axis=0).shape == (0, 3)
     assert [ops.diag(np.eye(2), k).shape for k in (2, 3, -3, 10**30)] == [(0,)] * 4
 
 
-def test_repeated_and_bad_indices():
+def test_repeated_and_bad_indices(ops):
     data, index = np.zeros(3), np.array([1, -1, 2])
     assert ops.incr_mesh_indexing(data, 1, {0: index}).tolist() == [0, 1, 2]
     index[2] = 10
@@ -75,20 +76,20 @@ def test_repeated_and_bad_indices():
 
 
 @pytest.mark.parametrize("dtype", [dtype for dtype in INTEGERS if dtype.kind == "i"], ids=str)
-def test_integer_division_does_not_trap(dtype):
+def test_integer_division_does_not_trap(ops, dtype):
     x, lowest = np.array([-5, 5], dtype), np.full(70, np.iinfo(dtype).min, dtype)
     assert ops.megdnn_mod(x, 0).tolist() == ops.floor_div(x, 0).tolist() == [0, 0]
     assert_same(ops.megdnn_mod(lowest, -1), np.zeros(70, dtype))
     assert_same(ops.floor_div(lowest, -1), lowest)
 
 
-def test_integers_are_exact_and_wrap():
+def test_integers_are_exact_and_wrap(ops):
     assert ops.mul(np.int32(4097), np.int32(4097)) == 4097**2
     assert ops.fuse_add_relu(np.int8(100), np.int8(100)) == 0
 
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
-def test_zeros_and_nans_in_extremes(dtype):
+def test_zeros_and_nans_in_extremes(ops, dtype):
     for size in SIZES[1:]:
         plus, minus, nans = (np.full(size, value, dtype) for value in (0.0, -0.0, NAN))
         for x, y in [(plus, minus), (minus, plus)]:
@@ -102,20 +103,23 @@ def test_zeros_and_nans_in_extremes(dtype):
     assert_same(ops.log_sum_exp(infinities, infinities), infinities)
 
 
-def test_odd_layouts():
-    assert ops.sum(np.ones(10, ">f4")) == 10
+def test_the_other_byte_order():
+    assert kgen.ops.sum(np.ones(10, ">f4")) == 10
+
+
+def test_a_reversed_strided_view(ops):
     a = np.random.default_rng(0).random((300, 1000, 2))[::-1, :, 0]
     assert_same(ops.sub(a, 0.25), a - 0.25)
 
 
-def test_a_bool_byte_other_than_one_is_true():
+def test_a_bool_byte_other_than_one_is_true(ops):
     x = np.array([2, 0, 255] * 30, np.uint8).view(bool)
     assert ops.sum(x) == 60
     assert ops.eq(x, True).sum() == 60
 
 
 @pytest.mark.huge
-def test_a_position_past_31_bits():
+def test_a_position_past_31_bits(ops):
     x = np.zeros(2**31 + 2, np.int8)
     x[-1] = 1
     assert ops.argmax(x) == 2**31 + 1
@@ -123,7 +127,7 @@ def test_a_position_past_31_bits():
 
 
 @pytest.mark.huge
-def test_more_than_32_bits_of_elements():
+def test_more_than_32_bits_of_elements(ops):
     rows, length = 2**16 + 3, 2**16
     x = np.broadcast_to(np.arange(rows).astype(np.uint8)[:, None], (rows, length))
     sums = ops.cumsum(x, axis=1, dtype=np.uint8)

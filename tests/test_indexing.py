@@ -13,39 +13,39 @@ MESHES += [((4, 3, 5, 2), {2: 0}), ((3, 4), {})]
 
 
 @pytest.mark.parametrize("dtype", ALL, ids=str)
-def test_diag(generated_ops, dtype):
+def test_diag(ops, dtype):
     rng = np.random.default_rng(4)
     for shape in [(0,), (1,), (17,), (700,), (0, 3), (1, 1), (5, 9), (9, 5), (700, 650)]:
         x = random(rng, dtype, shape)
         for k in (0, 1, -2, 9, -70):
             expected = np.diag(x, k)
-            assert_same(generated_ops.diag(x, k), expected)
+            assert_same(ops.diag(x, k), expected)
             out = disguise(rng, random(rng, dtype, expected.shape))
-            assert generated_ops.diag(disguise(rng, x), k, out=out) is out
+            assert ops.diag(disguise(rng, x), k, out=out) is out
             assert_same(out, expected)
 
 
 @pytest.mark.parametrize("dtype", ALL, ids=str)
 @pytest.mark.parametrize("prefix", ["", "batched_"])
-def test_mesh(generated_ops, prefix, dtype):
+def test_mesh(ops, prefix, dtype):
     rng = np.random.default_rng(5)
     for shape, counts in MESHES:
         x, batch = summable(rng, dtype, shape), shape[:1] if prefix else ()
         indices = {axis: rng.integers(-shape[axis], shape[axis], (*batch, n)) for axis, n in counts.items()}
         expected = reference.mesh_get(x, indices, prefix)
-        assert_same(getattr(generated_ops, f"{prefix}mesh_indexing")(x, indices), expected)
+        assert_same(getattr(ops, f"{prefix}mesh_indexing")(x, indices), expected)
         value = summable(rng, dtype, expected.shape)
         for action in ["set"] + ["incr"] * (dtype.kind != "b"):
             data = x.copy()
-            assert getattr(generated_ops, f"{prefix}{action}_mesh_indexing")(data, value, indices) is data
+            assert getattr(ops, f"{prefix}{action}_mesh_indexing")(data, value, indices) is data
             assert_same(data, reference.mesh_write(x, value, indices, prefix, adds=action == "incr"))
 
 
 @pytest.mark.parametrize("index_dtype", reference.INTEGERS, ids=str)
-def test_indices_of_any_integer_dtype(generated_ops, index_dtype):
+def test_indices_of_any_integer_dtype(ops, index_dtype):
     x, info = np.arange(300, dtype=np.int32), np.iinfo(index_dtype)
     index = np.array([max(info.min, -300), 0, min(info.max, 299)], index_dtype)
-    assert_same(generated_ops.mesh_indexing(x, {0: index}), x[index.astype(np.intp)])
+    assert_same(ops.mesh_indexing(x, {0: index}), x[index.astype(np.intp)])
     for beyond in {info.min, info.max} - {0}:
         with pytest.raises(IndexError, match=f"index {beyond} at position 1 .* axis 0 of extent 100"):
-            generated_ops.mesh_indexing(x[:100], {0: np.array([0, beyond], index_dtype)})
+            ops.mesh_indexing(x[:100], {0: np.array([0, beyond], index_dtype)})

@@ -37,8 +37,8 @@ def test_all_cases_are_there():
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["params"].get("mode", case["op"]))
-def test_recorded_call(generated_ops, case):
-    actual = run(generated_ops, case["op"], [stored(**x) for x in case["inputs"]], **case["params"])
+def test_recorded_call(ops, case):
+    actual = run(ops, case["op"], [stored(**x) for x in case["inputs"]], **case["params"])
     expected = stored(**case["output"])
     if case["params"].get("mode") in ("LT", "LEQ", "EQ"):  # MegEngine gives 0 or 1 in the operands' dtype
         expected = expected != 0

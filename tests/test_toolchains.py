@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from samples import ROOT, python
+from samples import ROOT, python, run_tests
 
 from kgen.toolchain import compiler, isa
 
@@ -19,32 +19,25 @@ KERNEL_TESTS = ["elemwise", "axis", "indexing", "user_specs", "hard_cases", "acc
 SKELETON_TESTS = ["axis", "indexing", "user_specs", "fuzz"]
 
 
-def run_tests(names, *options, **settings):
-    files = [ROOT / f"tests/test_{name}.py" for name in names]
-    done = python("-m", "pytest", "-qx", "-p", "no:cacheprovider", *files, *options, cwd=ROOT, timeout=3000, **settings)
-    assert done.returncode == 0, done.stdout[-6000:] + done.stderr[-6000:]
-
-
 def library(name):
     return subprocess.check_output(["gcc", f"-print-file-name={name}"], text=True).strip()
 
 
 @pytest.mark.parametrize("level", [level.name for level in isa.supported()[1:] if level.name != "neon"])
-def test_lower_isa_level(level):
-    run_tests(KERNEL_TESTS, KGEN_ISA=level)
+def test_lower_isa_level(sample, level):
+    run_tests(KERNEL_TESTS, *sample, KGEN_ISA=level)
 
 
-def test_clang():
-    run_tests(KERNEL_TESTS, CC="clang")
+def test_clang(sample):
+    run_tests(KERNEL_TESTS, *sample, CC="clang")
 
 
-def test_address_and_undefined_behaviour_sanitizers():
+def test_address_and_undefined_behaviour_sanitizers(sample):
     """NumPy takes each array from malloc at its exact size, so the sanitizer sees a byte too many."""
     run_tests(
         SKELETON_TESTS,
         "-s",
-        "-k",
-        "float32 or int8 or bfloat16 or float64 or fuzz or user_specs",
+        *(["--one-in=16", "--fuzz-cases=200"] if sample else []),
         CC="gcc -fsanitize=address,undefined -fno-sanitize-recover=all",
         LD_PRELOAD=library("libasan.so"),
         ASAN_OPTIONS="detect_leaks=0",

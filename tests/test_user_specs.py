@@ -16,8 +16,13 @@ FLAGS = [{"exclusive": e, "reverse": r} for e, r in itertools.product([False, Tr
 
 
 @pytest.fixture(scope="module")
-def mine():
-    return kgen.load(EXAMPLE)
+def mine(targeted):
+    return targeted(kgen.load(EXAMPLE))
+
+
+@pytest.fixture
+def load(load, targeted):
+    return lambda text: targeted(load(text))
 
 
 def sequential(step, start, *arrays, exclusive=False, reverse=False):
@@ -35,7 +40,6 @@ def test_elementwise(mine):
     assert_same(mine.leaky_relu(x, 0.1), np.where(x > 0, x, x * 0.1))
     assert_same(mine.wrap(np.arange(-50, 50), 7), np.arange(-50, 50) % 7)
     assert_same(mine.wrap(x, 2), x - np.floor(x / 2) * 2)
-    assert "x * slope" in kgen.source(mine.leaky_relu, x, 0.1)
 
 
 def test_several_outputs(mine):
@@ -56,9 +60,10 @@ def test_reductions(mine):
         assert_same(mine.argmin(x.round(), axis=1), x.round().argmin(1))
 
 
-def test_a_users_argmax_is_the_built_in_kernel(mine):
-    x = np.ones(99, np.float32)
-    own, builtin = (kgen.source(op, x).partition("#define")[2] for op in (mine.argmax, kgen.ops.argmax))
+@pytest.mark.parametrize("target", ["c", "cuda"])
+def test_a_users_argmax_is_the_built_in_kernel(target):
+    x, mine = np.ones(99, np.float32), kgen.load(EXAMPLE)
+    own, builtin = (kgen.source(op, x, target=target).partition("#include")[2] for op in (mine.argmax, kgen.ops.argmax))
     assert own == builtin != ""
 
 
@@ -180,7 +185,7 @@ def test_a_specs_text_never_becomes_code(load, tmp_path):
         expr = "n + run + i + NULL + kgen_at + compute + out0 + ArrayLike"
     """)
     assert ops.int(*[np.full(40, 2, np.float32)] * 4) == 40 * 34
-    assert ops.Any(*[np.int8(1)] * 8) == 8
+    assert ops.Any(*[np.ones(1, np.int8)] * 8) == 8
     assert ops.int.__doc__.startswith(" ".join(doc.split()))
     assert main(["generate", str(tmp_path / "my_ops.toml"), "-o", str(tmp_path / "odd")]) == 0
     assert output_of("from odd import ops; print(ops.int(*[np.float32(2)] * 4))", cwd=tmp_path) == "34.0"

@@ -3,13 +3,12 @@
 import argparse
 import sys
 
-from kgen.api import TARGETS
 from kgen.cli.common import Commands, UsageError, add_command, find_spec, open_catalog
-from kgen.plan.kernels import Kernel
+from kgen.plan.kernels import TARGETS, Kernel
 from kgen.spec import dtypes
 from kgen.spec.dtypes import FLOAT32
 from kgen.spec.model import Computation, Scan
-from kgen.toolchain import compiler, sources
+from kgen.toolchain import compiler, nvcc, sources
 
 
 def add_commands(commands: Commands) -> None:
@@ -20,7 +19,7 @@ def add_commands(commands: Commands) -> None:
     showing.add_argument("--target", choices=TARGETS, default="c")
     showing.add_argument("--exclusive", action="store_true", help="that kernel of a scan")
     showing.add_argument("--reverse", action="store_true", help="likewise")
-    showing.add_argument("--asm", action="store_true", help="the assembly, as compiled for this CPU")
+    showing.add_argument("--asm", action="store_true", help="the assembly, as compiled for this CPU; for CUDA, the PTX")
     for command in (listing, showing):
         command.add_argument("--spec", action="append", default=[], metavar="FILE", help="not the built-in specs")
 
@@ -46,12 +45,14 @@ def show(options: argparse.Namespace) -> int:
         raise UsageError(f"{spec.name} has no {dtype} kernel; it takes {', '.join(map(str, spec.dtypes))}")
     if (options.exclusive or options.reverse) and not isinstance(spec, Scan):
         raise UsageError(f"{spec.name} is not a scan, so --exclusive and --reverse do not apply")
-    kernel = Kernel(spec, dtype, exclusive=options.exclusive, reverse=options.reverse)
+    kernel = Kernel(spec, dtype, exclusive=options.exclusive, reverse=options.reverse, target=options.target)
     texts = sources.rendered(specs, kernel)
-    if options.asm:
+    if options.asm and options.target == "cuda":
+        _print_code(nvcc.build(texts, kernel.path, "sm_75", "ptx").decode(), "ptx")
+    elif options.asm:
         _print_code(compiler.build(texts, [compiler.Unit([kernel.path])], assembly=True).decode(), "gas")
     else:
-        _print_code(texts[kernel.path], "c")
+        _print_code(texts[kernel.path], options.target)
     return 0
 
 

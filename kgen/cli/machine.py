@@ -10,7 +10,8 @@ import numpy as np
 import kgen
 from kgen.cli.common import Commands, add_command
 from kgen.runtime import threads
-from kgen.toolchain import cache, compiler, isa
+from kgen.runtime.cuda import driver
+from kgen.toolchain import cache, compiler, isa, nvcc
 
 
 def add_commands(commands: Commands) -> None:
@@ -19,13 +20,13 @@ def add_commands(commands: Commands) -> None:
 
 
 def doctor(_: argparse.Namespace) -> int:
-    """report on the compiler, the vector instructions, threads and the cache, and try a kernel"""
+    """report on the compiler, the vector instructions, threads, CUDA and the cache, and try a kernel"""
     checks: dict[str, Callable[[], str]] = {
         "kgen": lambda: f"{kgen.__version__} on Python {platform.python_version()}, NumPy {np.__version__}",
         "vector ISA": lambda: f"{isa.chosen().name} (this CPU has {', '.join(i.name for i in isa.supported())})",
         "compiler": lambda: f"{compiler.find().command[0]}: {compiler.version()}",
         "threads": lambda: f"{threads.get_num_threads()} ({threads.available_cores()} cores are available)",
-        "CUDA": lambda: "this version has no CUDA target",
+        "CUDA": _describe_cuda,
         "cache": _describe_cache,
         "test kernel": _try_a_kernel,
     }
@@ -43,6 +44,15 @@ def manage_cache(options: argparse.Namespace) -> int:
     """describe or empty the compile cache"""
     print(_describe_cache() if options.action == "info" else f"removed {cache.clear()} entries from {cache.folder()}")
     return 0
+
+
+def _describe_cuda() -> str:
+    """Its absence is no problem: nothing on the host needs it."""
+    try:
+        devices = map(driver.device, range(driver.pycuda().Device.count()))
+        return f"{', '.join(f'{device.name} ({device.arch})' for device in devices)}; {nvcc.find()}"
+    except (driver.CudaError, kgen.BuildError) as error:
+        return f"not usable: {error}"
 
 
 def _describe_cache() -> str:

@@ -5,7 +5,7 @@ from typing import Any
 
 import jinja2
 
-from kgen.emit import lanes
+from kgen.emit.c import lanes
 from kgen.resources import TEMPLATES
 
 

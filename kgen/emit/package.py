@@ -5,29 +5,36 @@ import os
 from collections.abc import Iterator, Sequence
 
 from kgen import resources
-from kgen.emit import c, python
-from kgen.plan.kernels import Kernel
+from kgen.emit import python
+from kgen.emit.c import files as c
+from kgen.emit.cuda import files as cuda
+from kgen.plan.kernels import INDICES, TARGETS, Kernel
 from kgen.spec.catalog import Catalog
 from kgen.stamp import FORMAT_VERSION, stamp
 
-SUBFOLDERS = ("c", "specs")
+SUBFOLDERS = (*TARGETS, "specs")
+
+
+def kernel_source(catalog: Catalog, kernel: Kernel) -> str:
+    return (c.kernel_source if kernel.target == "c" else cuda.kernel_source)(catalog, kernel)
 
 
 def package_files(catalog: Catalog, kernels: Sequence[Kernel]) -> dict[str, str]:
     """Text by path. The Python module comes last, so that a first run that is cut short has none."""
-    files = {f"c/{kernel.path}": c.kernel_source(catalog, kernel) for kernel in kernels}
-    for path, origin, body in (*_shared_c(), *_python(catalog, kernels)):
+    files = {f"{kernel.target}/{kernel.path}": kernel_source(catalog, kernel) for kernel in kernels}
+    shared = [file for target in dict.fromkeys(kernel.target for kernel in kernels) for file in _shared(target)]
+    for path, origin, body in (*shared, *_python(catalog, kernels)):
         files[path] = stamp(path, origin, body)
     return files
 
 
-def _shared_c() -> Iterator[tuple[str, str, str]]:
-    folder = os.path.join(resources.TEMPLATES, "c")
+def _shared(target: str) -> Iterator[tuple[str, str, str]]:
+    folder = os.path.join(resources.TEMPLATES, target)
     for template in resources.files_under(folder):
         if template.startswith(("include/", "runtime/")):
             path = template.removesuffix(".j2")
             body = resources.read_text(folder, path) if path == template else c.header_source(path)
-            yield f"c/{path}", f"templates/c/{template}", body
+            yield f"{target}/{path}", f"templates/{target}/{template}", body
 
 
 def _python(catalog: Catalog, kernels: Sequence[Kernel]) -> Iterator[tuple[str, str, str]]:
@@ -40,8 +47,8 @@ def _python(catalog: Catalog, kernels: Sequence[Kernel]) -> Iterator[tuple[str, 
     yield "manifest.toml", "the specs", manifest
     yield "py.typed", "the specs", ""
     yield "__init__.py", "the specs", '"""A package of kernels. `from . import ops` gives their functions."""\n'
-    specs = list(dict.fromkeys(kernel.spec for kernel in kernels))
-    title = "Ops that run the C sources in this folder."
+    specs = list(dict.fromkeys(kernel.spec for kernel in kernels if kernel.spec is not INDICES))
+    title = "Ops that run the sources in this folder."
     yield (
         "ops.py",
         "the specs and templates/python/ops.py.j2",

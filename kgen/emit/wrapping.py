@@ -4,7 +4,7 @@ import re
 
 WIDTH = 120
 
-_TOKEN = re.compile(r"[({\[]|[)}\]]|, | = | [-+*/|&^?] |//")
+_TOKEN = re.compile(r"[({\[]|[)}\]]|, | = | (?:[-+*/|&^?:]|&&|\|\|) |//")
 
 
 def wrap(text: str) -> str:

@@ -1,13 +1,22 @@
 """What identifies a kernel, and which kernels a spec has."""
 
+import hashlib
 from collections.abc import Iterator
 from itertools import product
 from typing import NamedTuple
 
-from kgen.spec.dtypes import DType
-from kgen.spec.model import Fold, Scan, Shape, Spec
+from kgen.spec.dtypes import DType, select
+from kgen.spec.model import Fold, Mesh, Scan, Shape, Spec
 
 SHORT_LIMIT = 2**31 - 1  # the longest B whose positions, and a mark for "none", fit in int32
+TARGETS = {"c": "c", "cuda": "cu"}  # and the ends of their files' names
+
+
+class _Indices(Spec):
+    family = "indices"
+
+
+INDICES = _Indices(name="indices", dtypes=select("int"), doc="Checks the indices of a mesh op, and settles repeats.")
 
 
 class Kernel(NamedTuple):
@@ -20,6 +29,8 @@ class Kernel(NamedTuple):
     reverse: bool = False
     shape: Shape | None = None
     long: bool = False  # positions are held in 64 bits
+    target: str = "c"
+    memory: tuple[DType, ...] = ()  # on CUDA, of every operand, where one is converted as it is loaded or stored
 
     @property
     def name(self) -> str:
@@ -27,9 +38,12 @@ class Kernel(NamedTuple):
         if self.stored:
             parts += ["from", *(dtype.name for dtype in self.stored)]
         parts += [flag for flag in ("exclusive", "reverse", "long") if getattr(self, flag)]
+        if self.memory:
+            parts += ["on", *(dtype.name for dtype in self.memory)]
         if self.shape:
             parts += [f"{axis}{extent}" for axis, extent in self.shape._asdict().items() if extent]
-        return "_".join(parts)
+        name = "_".join(parts)
+        return name if len(name) <= 160 else f"{name[:140]}_{hashlib.sha256(name.encode()).hexdigest()[:16]}"
 
     @property
     def symbol(self) -> str:
@@ -37,8 +51,8 @@ class Kernel(NamedTuple):
 
     @property
     def path(self) -> str:
-        """Its place in a package's `c` folder."""
-        return f"{self.spec.family}/{self.spec.name}/{self.name}.c"
+        """Its place in a package's folder for its target."""
+        return f"{self.spec.family}/{self.spec.name}/{self.name}.{TARGETS[self.target]}"
 
 
 def widening(spec: Fold, given: tuple[DType, ...], dtype: DType) -> tuple[DType, ...]:
@@ -48,13 +62,15 @@ def widening(spec: Fold, given: tuple[DType, ...], dtype: DType) -> tuple[DType,
     return given if by_default else ()
 
 
-def kernels_of(spec: Spec, dtype: DType) -> Iterator[Kernel]:
+def kernels_of(spec: Spec, dtype: DType, target: str) -> Iterator[Kernel]:
     """The kernels that calls on arrays of `dtype` use. Rarer ones are rendered when they are needed."""
+    if isinstance(spec, Mesh) and target == "cuda":
+        yield from (Kernel(INDICES, index, target=target) for index in INDICES.dtypes)
     if not isinstance(spec, Fold):
-        yield Kernel(spec, dtype)
+        yield Kernel(spec, dtype, target=target)
         return
-    flags = (False, True) if isinstance(spec, Scan) else (False,)
+    flags, shapes = (False, True) if isinstance(spec, Scan) else (False,), spec.shapes if target == "c" else ()
     for computed in dict.fromkeys((dtype, spec.resolve(dtype) or dtype)):
         stored = widening(spec, (dtype,) * len(spec.args), computed)
-        for exclusive, reverse, shape in product(flags, flags, (None, *spec.shapes)):
-            yield Kernel(spec, computed, stored, exclusive, reverse, shape)
+        for exclusive, reverse, shape in product(flags, flags, (None, *shapes)):
+            yield Kernel(spec, computed, stored, exclusive, reverse, shape, target=target)

@@ -1,6 +1,6 @@
 """What a mesh op's `indices` select."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ Array = np.ndarray[Any, Any]
 
 class Selection(NamedTuple):
     window: Any  # the NumPy index that makes a view of the data with the slices applied
-    indices: dict[int, Array]  # by axis, in order
+    indices: dict[int, Any]  # by axis, in order
     shape: shapes.Extents
 
     @property
@@ -23,7 +23,10 @@ class Selection(NamedTuple):
         return bytes(sizes.get(axis, 0) % 256 for axis in range(len(self.shape)))
 
 
-def select(op: str, shape: shapes.Extents, indices: Any, *, batched: bool) -> Selection:
+def select(
+    op: str, shape: shapes.Extents, indices: Any, on_device: Callable[[Any], Any], *, batched: bool
+) -> Selection:
+    """`on_device` gives a description of a device array, and None for anything else."""
     if not isinstance(indices, Mapping):
         raise TypeError(f"{op}: indices must map axes to indices, as in {{0: rows}}, not {shorten(indices)}")
     if batched and not shape:
@@ -38,7 +41,9 @@ def select(op: str, shape: shapes.Extents, indices: Any, *, batched: bool) -> Se
         if isinstance(index, slice):
             slices[axis], extents[axis] = index, _length(op, axis, index, shape[axis])
         else:
-            arrays[axis] = _index_array(op, axis, index, shape[0] if batched else None)
+            arrays[axis] = _checked(
+                op, axis, on_device(index) or _on_host(op, axis, index), shape[0] if batched else None
+            )
             extents[axis] = arrays[axis].shape[-1]
     return Selection((*slices, ...), arrays, tuple(extents))
 
@@ -50,7 +55,7 @@ def _length(op: str, axis: int, index: slice, extent: int) -> int:
         raise type(error)(f"{op}: {index} for axis {axis}: {error}") from None
 
 
-def _index_array(op: str, axis: int, index: Any, batch: int | None) -> Array:
+def _on_host(op: str, axis: int, index: Any) -> Array:
     if hasattr(index, "mask") and isinstance(index, np.ndarray):
         raise TypeError(f"{op}: the indices for axis {axis} are a masked array")
     try:
@@ -59,19 +64,26 @@ def _index_array(op: str, axis: int, index: Any, batch: int | None) -> Array:
         raise ValueError(f"{op}: the indices for axis {axis} are no array: {error}") from None
     if array.size == 0 and not isinstance(index, np.ndarray):
         array = array.astype(np.intp)
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder())
+
+
+def _checked(op: str, axis: int, array: Any, batch: int | None) -> Any:
     if array.dtype.kind not in "iu":
         raise TypeError(f"{op}: the indices for axis {axis} must be integers, not {array.dtype}")
     if array.ndim == 0 or array.shape[:-1] != (() if batch is None else (batch,)):
         wanted = "a vector" if batch is None else f"a matrix of {batch} rows"
         raise ValueError(f"{op}: the indices for axis {axis} must be {wanted}, not of shape {array.shape}")
-    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder())
+    return array
 
 
 def index_error(op: str, shape: shapes.Extents, selection: Selection) -> IndexError:
-    """For the first index that is out of range."""
+    """For the first index on the host that is out of range."""
     for axis, index in selection.indices.items():
         for position in np.argwhere((index < -shape[axis]) | (index >= shape[axis]))[:1].tolist():
-            place = f"position {position[0] if index.ndim == 1 else tuple(position)}"
-            value = index[tuple(position)]
-            return IndexError(f"{op}: index {value} at {place} is out of range for axis {axis} of extent {shape[axis]}")
+            return out_of_range(op, axis, shape[axis], tuple(position), index[tuple(position)])
     return IndexError(f"{op}: an index was out of range, and has been changed since")
+
+
+def out_of_range(op: str, axis: int, extent: int, position: tuple[int, ...], index: int) -> IndexError:
+    place = position[0] if len(position) == 1 else position
+    return IndexError(f"{op}: index {index} at position {place} is out of range for axis {axis} of extent {extent}")

@@ -23,6 +23,10 @@ def broadcast(op: str, shapes: Sequence[Extents]) -> Extents:
     return tuple(result)
 
 
+def broadcasts_to(shape: Extents, target: Extents) -> bool:
+    return len(shape) <= len(target) and all(a in (1, b) for a, b in zip(shape[::-1], target[::-1], strict=False))
+
+
 def whole_number(op: str, name: str, value: Any) -> int:
     if isinstance(value, bool) or not hasattr(value, "__index__") or getattr(value, "shape", ()) != ():
         raise TypeError(f"{op}: {name} must be an integer, not {shorten(value)}")

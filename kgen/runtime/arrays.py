@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from kgen.runtime import device
 from kgen.runtime.native import Plan, Status
 from kgen.spec import dtypes
 from kgen.spec.dtypes import DTYPES, DType
@@ -37,34 +38,51 @@ def named_dtype(op: str, given: Any) -> DType:
         raise TypeError(f"{op}: dtype={shorten(given)} is not a float, integer or bool dtype") from error
 
 
-def as_array(op: str, value: Any) -> Array:
-    """A plain array of a dtype that kgen knows, which shares the memory of `value` if that has any."""
-    if type(value) is not np.ndarray:
+def as_array(op: str, value: Any) -> Any:
+    """A plain or a device array of a dtype that kgen knows. It shares the memory of `value` if that has any."""
+    if type(value) not in (np.ndarray, device.DeviceArray):
         masked = sys.modules.get("numpy.ma")
         if masked and isinstance(value, masked.MaskedArray):
             raise TypeError(f"{op}: cannot take a masked array, since its mask would be ignored")
-        try:
-            value = np.asarray(value)
-        except ValueError as error:
-            raise ValueError(f"{op}: cannot make an array of {shorten(value)}: {error}") from None
-    array: Array = value
-    check_dtype(op, array.dtype)
-    return array
+        value = device.recognise(op, value) or _on_host(op, value)
+    check_dtype(op, value.dtype)
+    return value
 
 
-def as_target(op: str, value: Any, name: str = "out") -> Array:
+def _on_host(op: str, value: Any) -> Array:
+    """Other libraries' arrays are refused, since their users would expect one of the same kind back."""
+    if hasattr(value, "__array__") and not isinstance(value, np.ndarray | np.generic):
+        raise TypeError(f"{op}: cannot take a {type(value).__name__} on the host; pass numpy.asarray of it")
+    try:
+        return np.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"{op}: cannot make an array of {shorten(value)}: {error}") from None
+
+
+def from_number(op: str, number: float, dtype: np.dtype) -> Array:
+    """A Python number as a 0-d array."""
+    try:
+        return np.array(number if dtype.kind in "iub" else float(number), dtype)
+    except OverflowError:
+        size = shorten(number) if abs(number) < 10**100 else "a Python integer"
+        raise OverflowError(f"{op}: {size} is out of bounds for {dtype}") from None
+
+
+def as_target(op: str, value: Any, name: str = "out") -> Any:
     """An array to write to."""
-    if not isinstance(value, np.ndarray):
+    if not isinstance(value, np.ndarray) and not device.recognise(op, value):
         raise TypeError(f"{op}: {name} must be an array, not {type(value).__name__}")
     array = as_array(op, value)
-    if not array.flags.writeable:
+    if type(array) is np.ndarray and not array.flags.writeable:
         raise ValueError(f"{op}: {name} is read-only")
     return array
 
 
-def as_targets(op: str, out: Any, count: int) -> list[Array]:
-    """The arrays in an `out=` argument that isn't None."""
-    given = out if isinstance(out, tuple | list) and any(isinstance(item, np.ndarray) for item in out) else [out]
+def as_targets(op: str, out: Any, count: int) -> list[Any]:
+    """The arrays in an `out=` argument."""
+    if out is None:
+        return []
+    given = out if isinstance(out, tuple | list) and any(hasattr(item, "shape") for item in out) else [out]
     if len(given) != count:
         raise ValueError(f"{op}: out must hold {count} array{'s' * (count > 1)}, not {len(given)}")
     return [as_target(op, item) for item in given]
@@ -85,12 +103,12 @@ def empty_like(lead: Array, dtype: np.dtype) -> Array:
     return np.empty(lead.shape, dtype) if 0 in lead.strides else np.empty_like(lead, dtype)
 
 
-def returned(results: Sequence[Array], out: Any) -> Any:
+def returned(results: Sequence[Any], out: Any) -> Any:
     """What a call returns: the caller's own objects, or new arrays with 0-d ones as scalars."""
     if out is not None:
         results = out if isinstance(out, tuple | list) else [out]
     else:
-        results = [array if array.ndim else array[()] for array in results]
+        results = [x.owner if type(x) is device.DeviceArray else x if x.ndim else x[()] for x in results]
     return results[0] if len(results) == 1 else tuple(results)
 
 

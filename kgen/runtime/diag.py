@@ -1,14 +1,16 @@
 """Calls of diag."""
 
+import math
+import sys
 from typing import Any
 
 import numpy as np
 
 from kgen.plan import promotion, shapes
 from kgen.plan.kernels import Kernel
-from kgen.runtime import arrays
-from kgen.runtime.arrays import Array
+from kgen.runtime import arrays, device
 from kgen.runtime.library import Library
+from kgen.spec.errors import shorten
 from kgen.spec.model import Diag
 
 
@@ -21,19 +23,27 @@ class DiagCall:
         x, k = arrays.as_array(op, x), shapes.whole_number(op, "k", k)
         if x.ndim not in (1, 2):
             raise ValueError(f"{op}: x must be a vector or a matrix, not of shape {x.shape}")
-        kernel, spreads = self.kernel(x), x.ndim == 1
-        vector = x if spreads else _diagonal(x, k)
-        shape = (len(x) + abs(k),) * 2 if spreads else vector.shape
-        if out is None:
-            result = self._allocate(shape, kernel.dtype.numpy)
-        else:
-            (result,) = arrays.as_targets(op, out, 1)
-            arrays.check_shape(op, result, shape)
-            arrays.check_cast(op, kernel.dtype, result.dtype)
+        kernel, spreads, targets = self.kernel(x), x.ndim == 1, arrays.as_targets(op, out, 1)
+        if not spreads:
+            k = max(-x.shape[0], min(k, x.shape[1]))
+        shape = (x.size + abs(k),) * 2 if spreads else (min(x.shape[0] + min(k, 0), x.shape[1] - max(k, 0)),)
+        if math.prod(shape) * x.dtype.itemsize > sys.maxsize:
+            raise ValueError(f"{op}: cannot make a result of shape {shorten(shape)}")
+        for target in targets:
+            arrays.check_shape(op, target, shape)
+            arrays.check_cast(op, kernel.dtype, target.dtype)
+        if device.is_used(op, [x], targets):
+            from kgen.runtime.cuda import diag
+
+            return arrays.returned([diag.run(self._library, kernel, x, k, targets, shape)], out)
+
+        # Zeros from the operating system leave the pages off the diagonal untouched.
+        result = targets[0] if targets else np.zeros(shape, kernel.dtype.numpy)
+        vector = x if spreads else x.diagonal(k)
         if vector.dtype != result.dtype or np.may_share_memory(vector, result):
             vector = vector.astype(result.dtype)
             kernel = Kernel(self._spec, arrays.dtype_of(result.dtype))
-        ready = (vector, _diagonal(result, k) if spreads else result, result)
+        ready = (vector, result.diagonal(k) if spreads else result, result)
         binding = self._library.bind(kernel, [], [])
         self._library.runtime.diag(binding.address, id(ready), spreads and out is not None)
         return arrays.returned([result], out)
@@ -43,14 +53,3 @@ class DiagCall:
         if dtype not in self._spec.dtypes:
             raise promotion.unsupported(self._spec, dtype)
         return Kernel(self._spec, dtype)
-
-    def _allocate(self, shape: shapes.Extents, dtype: np.dtype) -> Array:
-        """Zeros from the operating system, which leaves the pages off the diagonal untouched."""
-        try:
-            return np.zeros(shape, dtype)
-        except ValueError as error:
-            raise ValueError(f"{self._spec.name}: cannot make a result of shape {shape}: {error}") from None
-
-
-def _diagonal(matrix: Array, k: int) -> Array:
-    return matrix.diagonal(max(-matrix.shape[0], min(k, matrix.shape[1])))

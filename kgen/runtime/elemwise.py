@@ -8,17 +8,16 @@ from numpy import ndarray
 
 from kgen.plan import promotion, shapes
 from kgen.plan.kernels import Kernel
-from kgen.runtime import arrays
+from kgen.runtime import arrays, device
 from kgen.runtime.arrays import Array
 from kgen.runtime.library import Library
 from kgen.runtime.native import Plan
 from kgen.spec import dtypes
-from kgen.spec.dtypes import BOOL, FLOAT64, INT64, UINT64, WEAK_FLOAT, WEAK_INT, DType
-from kgen.spec.errors import shorten
+from kgen.spec.dtypes import BOOL, FLOAT64, INT64, UINT64, DType
 from kgen.spec.model import Elemwise
 from kgen.spec.programs import MapProgram
 
-_SCALARS = {bool: BOOL, int: WEAK_INT, float: WEAK_FLOAT}
+_SCALARS = {bool: BOOL, **dtypes.WEAK}
 
 
 class _Plan(Plan):
@@ -26,7 +25,7 @@ class _Plan(Plan):
 
     __slots__ = ("scalars",)
 
-    scalars: tuple[tuple[int, np.dtype], ...]  # where Python numbers stand, and what they become
+    scalars: dict[int, np.dtype]  # where Python numbers stand, and what they become
 
 
 class ElemwiseCall:
@@ -56,10 +55,7 @@ class ElemwiseCall:
         plan, out = self._plans.get(_types(operands)), operands[-1]
         if plan and len(plan.results) == 1:
             self._recent[out is None] = None if plan.scalars else plan
-            try:
-                ready = _with_scalars(operands, plan) if plan.scalars else operands
-            except OverflowError:
-                return self._checked(operands[:-1], out)
+            ready = _with_scalars(self._spec.name, operands, plan.scalars) if plan.scalars else operands
             if out is None:
                 ready = (*ready[:-1], self._allocate(ready[:-1], plan.results[0]))
             if not plan.run(plan.address, id(ready)):
@@ -71,17 +67,16 @@ class ElemwiseCall:
 
     def _checked(self, given: Sequence[Any], out: Any) -> Any:
         op, inputs = self._spec.name, self._normalise(given)
-        targets = [] if out is None else arrays.as_targets(op, out, len(self._spec.expr))
-        shape = shapes.broadcast(op, [np.shape(value) for value in inputs])
+        targets = arrays.as_targets(op, out, len(self._spec.expr))
+        shape = shapes.broadcast(op, [getattr(value, "shape", ()) for value in inputs])
         for target in targets:
-            arrays.check_shape(op, target, _stretched(shape, target.shape))
+            arrays.check_shape(op, target, target.shape if shapes.broadcasts_to(shape, target.shape) else shape)
             arrays.check_shape(op, target, targets[0].shape)
+        if device.is_used(op, inputs, targets):
+            return arrays.returned(self._on_device(inputs, targets, shape), out)
         key = _types([*inputs, *targets] if targets else [*inputs, None])
         plan = self._plans.get(key) or self._plans.setdefault(key, self._plan(inputs, targets))
-        try:
-            ready = _with_scalars(inputs, plan)
-        except OverflowError as error:
-            raise OverflowError(f"{op}: {error}") from None
+        ready = _with_scalars(op, inputs, plan.scalars)
         targets = targets or [self._allocate(ready, dtype) for dtype in plan.results]
         arrays.run(op, plan, ready, targets)
         return arrays.returned(targets, out)
@@ -109,17 +104,28 @@ class ElemwiseCall:
             return kernel, self._library.map_program(kernel)
         return Kernel(spec, dtype), program
 
-    def _plan(self, inputs: Sequence[Any], targets: Sequence[Array]) -> _Plan:
+    def _prepare(self, inputs: Sequence[Any], targets: Sequence[Any]) -> tuple[Kernel, MapProgram, dict[int, np.dtype]]:
+        """Also gives where Python numbers stand, and the dtypes that they take."""
         kernel, program = self._choose(inputs)
-        taken, made = list(program.inputs.values()), list(program.outputs.values())
-        for dtype, target in zip(made, targets, strict=False):
+        for dtype, target in zip(program.outputs.values(), targets, strict=False):
             arrays.check_cast(self._spec.name, dtype, target.dtype)
-        scalars = {k: taken[k].numpy for k, value in enumerate(inputs) if type(value) in _SCALARS}
+        taken = enumerate(program.inputs.values())
+        return kernel, program, {k: dtype.numpy for k, dtype in taken if type(inputs[k]) in _SCALARS}
+
+    def _on_device(self, inputs: Sequence[Any], targets: Sequence[Any], shape: shapes.Extents) -> list[Any]:
+        from kgen.runtime.cuda import elemwise
+
+        kernel, _, scalars = self._prepare(inputs, targets)
+        return elemwise.run(self._library, kernel, _with_scalars(self._spec.name, inputs, scalars), targets, shape)
+
+    def _plan(self, inputs: Sequence[Any], targets: Sequence[Array]) -> _Plan:
+        kernel, program, scalars = self._prepare(inputs, targets)
+        taken, made = program.inputs.values(), program.outputs.values()
         given = [value.dtype if type(value) is ndarray else scalars[k] for k, value in enumerate(inputs)]
         results = tuple([target.dtype for target in targets] or [dtype.numpy for dtype in made])
         binding = self._library.bind(kernel, zip(given, taken, strict=True), zip(results, made, strict=True))
         plan = _Plan(self._library.runtime.map, binding, results)
-        plan.scalars = tuple(scalars.items())
+        plan.scalars = scalars
         return plan
 
     def _allocate(self, inputs: Sequence[Array], dtype: np.dtype) -> Array:
@@ -136,13 +142,10 @@ def _types(operands: Sequence[Any]) -> tuple[object, ...]:
     return tuple([a.dtype if type(a) is ndarray else type(a) for a in operands])
 
 
-def _with_scalars(operands: Sequence[Any], plan: _Plan) -> tuple[Any, ...]:
+def _with_scalars(op: str, operands: Sequence[Any], scalars: dict[int, np.dtype]) -> tuple[Any, ...]:
     ready = list(operands)
-    for position, dtype in plan.scalars:
-        value = ready[position]
-        if type(value) is int and dtype.kind in "iu" and not -(2**63) <= value < 2**64:
-            raise OverflowError(f"Python integer {shorten(value)} out of bounds for {dtype}")
-        ready[position] = np.array(float(value) if dtype.kind not in "iub" else value, dtype)
+    for position, dtype in scalars.items():
+        ready[position] = arrays.from_number(op, ready[position], dtype)
     return tuple(ready)
 
 
@@ -153,9 +156,3 @@ def _comparable(value: int, dtype: DType) -> Any:
     if -(2**63) <= value < 2**64:
         return np.array(value, np.int64 if value < 2**63 else np.uint64)
     return np.array(np.inf if value > 0 else -np.inf)
-
-
-def _stretched(shape: shapes.Extents, out: shapes.Extents) -> shapes.Extents:
-    """`out` if the inputs' `shape` broadcasts to it, as NumPy allows, or else `shape`."""
-    fits = len(shape) <= len(out) and all(a in (1, b) for a, b in zip(shape[::-1], out[::-1], strict=False))
-    return out if fits else shape

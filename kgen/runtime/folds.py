@@ -8,7 +8,7 @@ import numpy as np
 
 from kgen.plan import promotion, shapes
 from kgen.plan.kernels import SHORT_LIMIT, Kernel, widening
-from kgen.runtime import arrays
+from kgen.runtime import arrays, device
 from kgen.runtime.arrays import Array
 from kgen.runtime.library import Library
 from kgen.runtime.native import Plan
@@ -26,6 +26,16 @@ class _Options(NamedTuple):
     keepdims: bool = False
     exclusive: bool = False
     reverse: bool = False
+
+
+class _Prepared(NamedTuple):
+    """A call that has passed its checks."""
+
+    kernel: Kernel
+    view: shapes.View
+    shape: shapes.Extents
+    flattens: bool
+    results: tuple[np.dtype, ...]
 
 
 class _Plan(Plan):
@@ -70,6 +80,12 @@ class _FoldCall:
     def _checked(self, operands: Sequence[Any]) -> Any:
         inputs, options, targets = self._normalise(operands)
         given, out = operands[self._arity : -1], operands[-1]
+        if device.is_used(self._spec.name, inputs, targets):
+            from kgen.runtime.cuda import folds
+
+            kernel, view, shape, flattens, made = self._prepare(inputs, options, targets)
+            shape = (view.length,) if flattens else shape
+            return arrays.returned(folds.run(self._library, kernel, view.mask, inputs, targets, shape, made), out)
         key = _key([*inputs, *targets], given)
         plan = self._plans.get(key) if key else None
         if not plan:
@@ -87,16 +103,17 @@ class _FoldCall:
         arrays.run(self._spec.name, plan, inputs, [result.reshape(plan.shape) for result in results])  # never a copy
         return arrays.returned([result.reshape(-1) for result in results], out)
 
-    def _normalise(self, operands: Sequence[Any]) -> tuple[list[Array], _Options, list[Array]]:
+    def _normalise(self, operands: Sequence[Any]) -> tuple[list[Any], _Options, list[Any]]:
         op, given, out = self._spec.name, operands[: self._arity], operands[-1]
         inputs = [arrays.as_array(op, value) for value in given]
         numbers = {k: value for k, value in enumerate(given) if type(value) in (int, float)}
         if 0 < len(numbers) < len(inputs):  # beside an array, a Python number is weak
-            weak = {int: dtypes.WEAK_INT, float: dtypes.WEAK_FLOAT}
-            kinds = (weak.get(type(value)) or arrays.dtype_of(inputs[k].dtype) for k, value in enumerate(given))
+            kinds = (dtypes.WEAK.get(type(value)) or arrays.dtype_of(inputs[k].dtype) for k, value in enumerate(given))
             common = dtypes.promote(*kinds).numpy
-            inputs = [np.array(numbers[k], common) if k in numbers else array for k, array in enumerate(inputs)]
-        targets = [] if out is None else arrays.as_targets(op, out, len(self._spec.write))
+            inputs = [
+                arrays.from_number(op, numbers[k], common) if k in numbers else array for k, array in enumerate(inputs)
+            ]
+        targets = arrays.as_targets(op, out, len(self._spec.write))
         return inputs, self._options(*operands[self._arity : -1]), targets
 
     def _view(self, inputs: Sequence[Array], options: _Options) -> tuple[shapes.Extents, shapes.View]:
@@ -134,9 +151,7 @@ class _FoldCall:
         )
         return kernel, None if follows else asked
 
-    def _plan(
-        self, inputs: Sequence[Array], options: _Options, targets: Sequence[Array], given: Sequence[Any]
-    ) -> _Plan:
+    def _prepare(self, inputs: Sequence[Any], options: _Options, targets: Sequence[Any]) -> _Prepared:
         spec, op = self._spec, self._spec.name
         shape, view = self._view(inputs, options)
         flattens = isinstance(spec, Scan) and len(shape) != 1 and (options.axis is None or not shape)
@@ -156,9 +171,16 @@ class _FoldCall:
             arrays.check_cast(op, converted or dtype, result)
         if isinstance(spec, Reduce) and (converted or targets) and self._has_positions():
             _check_room(op, view.length, [*map(arrays.dtype_of, results), *filter(None, [converted])], made)
+        return _Prepared(kernel, view, shape, flattens, results)
+
+    def _plan(
+        self, inputs: Sequence[Array], options: _Options, targets: Sequence[Array], given: Sequence[Any]
+    ) -> _Plan:
+        kernel, view, shape, flattens, results = self._prepare(inputs, options, targets)
+        program = self._library.fold_program(kernel)
         taken = zip((array.dtype for array in inputs), program.inputs.values(), strict=True)
         extents = [array.shape for array in inputs] + [shape] * len(results)
-        made_as = zip(results, made, strict=True)
+        made_as = zip(results, program.outputs.values(), strict=True)
         binding = self._library.bind(kernel, taken, made_as, axes=view.mask, options=given, shapes=extents)
         plan = _Plan(self._library.runtime.fold, binding, results)
         plan.shape, plan.flattens = shape, flattens

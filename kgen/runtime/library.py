@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cache, lru_cache
 from typing import Any
@@ -17,8 +17,10 @@ from kgen.spec.catalog import Catalog
 from kgen.spec.dtypes import DType
 from kgen.spec.model import Elemwise, Fold
 from kgen.spec.programs import FoldProgram, MapProgram
+from kgen.toolchain import cache as entries
 from kgen.toolchain import compiler, sources
 from kgen.toolchain.compiler import Unit
+from kgen.toolchain.sources import Reader
 
 _map_program, _fold_program = lru_cache(4096)(MapProgram), lru_cache(4096)(FoldProgram)
 
@@ -30,18 +32,19 @@ class Library:
 
     def __init__(self, catalog: Catalog, folder: str | None = None) -> None:
         self.catalog = catalog
-        self._read = sources.folder_reader(os.path.join(folder, "c")) if folder else None
+        self._folder = folder
         self._addresses: dict[Kernel, int] = {}
         self._runtime: native.Runtime | None = None
 
     @property
     def runtime(self) -> native.Runtime:
         if self._runtime is None:
-            self._runtime = native.load_runtime(self._read or sources.read_installed)
+            own = self._reader("c")
+            self._runtime = native.load_runtime(own if own("runtime/runtime.h") else sources.read_installed)
         return self._runtime
 
     def sources(self, kernel: Kernel) -> dict[str, str]:
-        """The kernel's file and its headers, by their paths under `c/`."""
+        """The kernel's file and its headers, by their paths in the target's folder."""
         return self._own_sources(kernel) or sources.rendered(self.catalog, kernel)
 
     def bind(
@@ -60,11 +63,26 @@ class Library:
             if own := self._own_sources(kernel):
                 binary = native.load_sources(kernel.name, own, units)
             else:
-                specs = [text for file in self.catalog.files for text in (file.name, file.text)]
-                ingredients = [sources.generator_fingerprint(), kernel.path, *specs]
-                binary = native.load(kernel.name, ingredients, lambda: compiler.build(self.sources(kernel), units))
+                recipe = self._recipe(kernel)
+                binary = native.load(kernel.name, recipe, lambda: compiler.build(self.sources(kernel), units))
             self._addresses[kernel] = binary.address(kernel.symbol)
         return self._addresses[kernel]
+
+    def on_device(self, kernel: Kernel, memory: Sequence[DType]) -> Kernel:
+        """The CUDA kernel for operands of these dtypes. It converts them itself, as it loads and stores."""
+        own = [kernel.dtype] * 2
+        if isinstance(kernel.spec, Elemwise | Fold):
+            program = self.map_program(kernel) if isinstance(kernel.spec, Elemwise) else self.fold_program(kernel)
+            own = [*program.inputs.values(), *program.outputs.values()]
+        return kernel._replace(target="cuda", shape=None, long=False, memory=() if memory == own else tuple(memory))
+
+    def cubin(self, kernel: Kernel, arch: str) -> bytes:
+        from kgen.toolchain import nvcc
+
+        own = self._own_sources(kernel)
+        recipe = [nvcc.flattened(own, kernel.path)] if own else self._recipe(kernel)
+        name = entries.name_for(kernel.name, ".cubin", nvcc.identity(), *nvcc.FLAGS, arch, *recipe)
+        return entries.fetch(name, lambda: nvcc.build(own or self.sources(kernel), kernel.path, arch), lambda _, c: c)
 
     def map_program(self, kernel: Kernel) -> MapProgram:
         assert isinstance(kernel.spec, Elemwise)
@@ -79,8 +97,16 @@ class Library:
         samples = [Kernel(spec, dtype) for dtype in (spec.dtypes[0], spec.dtypes[-1])]
         return all(set(self.fold_program(kernel).outputs.values()) == {kernel.dtype} for kernel in samples)
 
+    def _reader(self, target: str) -> Reader:
+        return sources.folder_reader(os.path.join(self._folder, target)) if self._folder else lambda _: None
+
     def _own_sources(self, kernel: Kernel) -> dict[str, str]:
-        return compiler.with_headers([kernel.path], self._read) if self._read else {}
+        return compiler.with_headers([kernel.path], self._reader(kernel.target))
+
+    def _recipe(self, kernel: Kernel) -> list[str]:
+        """What stands for the source that would be rendered."""
+        specs = [text for file in self.catalog.files for text in (file.name, file.text)]
+        return [sources.generator_fingerprint(), kernel.path, *specs]
 
     def _load_with_runtime(self, kernel: Kernel) -> None:
         """Compiles both side by side. A failure of the runtime shows when the caller asks for that."""
@@ -98,11 +124,13 @@ class Library:
 
 
 @cache
-def _casts() -> Library:
+def casts() -> Library:
     return Library(catalogs.casts())
 
 
+def cast_kernel(source: DType, target: DType) -> Kernel:
+    return Kernel(casts().catalog.specs[f"as_{target}"], source)
+
+
 def _converter(source: DType, target: DType) -> int:
-    if source == target:
-        return 0
-    return _casts().address(Kernel(_casts().catalog.specs[f"as_{target}"], source))
+    return 0 if source == target else casts().address(cast_kernel(source, target))

@@ -1,12 +1,13 @@
 """Calls of the mesh-indexing ops."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from kgen.plan import mesh, promotion
+from kgen.plan import mesh, promotion, shapes
 from kgen.plan.kernels import Kernel
-from kgen.runtime import arrays
+from kgen.runtime import arrays, device
 from kgen.runtime.arrays import Array
 from kgen.runtime.library import Library
 from kgen.runtime.native import Binding, Status
@@ -26,8 +27,15 @@ class _MeshCall:
             raise promotion.unsupported(self._spec, dtype)
         return Kernel(self._spec, dtype)
 
-    def _select(self, data: Array, indices: Any) -> mesh.Selection:
-        return mesh.select(self._spec.name, data.shape, indices, batched=self._spec.batched)
+    def _select(self, data: Any, indices: Any) -> mesh.Selection:
+        recognise = partial(device.recognise, self._spec.name)
+        return mesh.select(self._spec.name, data.shape, indices, recognise, batched=self._spec.batched)
+
+    def _on_device(self, inputs: list[Any], outputs: list[Any], indices: Any, selection: mesh.Selection) -> bool:
+        """Indices in a list are in no array's memory, so they go to wherever the data is."""
+        given: list[Any] = [index for index in indices.values() if isinstance(index, np.ndarray)]
+        given += [index for index in selection.indices.values() if type(index) is device.DeviceArray]
+        return device.is_used(self._spec.name, [*inputs, *given], outputs)
 
     def _run(self, data: Array, value: Array, selection: mesh.Selection) -> None:
         """`data` has its bytes in the machine's order, and `value` has the selection's shape."""
@@ -53,17 +61,21 @@ class GatherCall(_MeshCall):
         op = self._spec.name
         x = arrays.as_array(op, x)
         dtype, selection = self.kernel(x).dtype, self._select(x, indices)
-        target = None if out is None else arrays.as_targets(op, out, 1)[0]
-        if target is not None:
+        targets = arrays.as_targets(op, out, 1)
+        for target in targets:
             arrays.check_shape(op, target, selection.shape)
             arrays.check_cast(op, dtype, target.dtype)
-        is_direct = target is not None and x.dtype.isnative and not np.may_share_memory(x, target)
-        result = target if is_direct and target is not None else np.empty(selection.shape, dtype.numpy)
+        if self._on_device([], [x, *targets], indices, selection):
+            from kgen.runtime.cuda.mesh import gather
+
+            return arrays.returned([gather(self._library, self._spec, x, selection, targets)], out)
+        is_direct = bool(targets) and x.dtype.isnative and not np.may_share_memory(x, targets[0])
+        result = targets[0] if is_direct else np.empty(selection.shape, dtype.numpy)
         self._run(x if x.dtype.isnative else x.view(dtype.numpy), result, selection)
         if not x.dtype.isnative:
             result.byteswap(inplace=True)
-        if target is not None and not is_direct:
-            np.copyto(target, result, casting="unsafe")
+        if targets and not is_direct:
+            np.copyto(targets[0], result, casting="unsafe")
         return arrays.returned([result], out)
 
 
@@ -74,34 +86,31 @@ class ScatterCall(_MeshCall):
         target = arrays.as_target(self._spec.name, data, "data")
         dtype, selection = self.kernel(target).dtype, self._select(target, indices)
         value = self._value(value, dtype, target, selection)
+        if self._on_device([value], [target], indices, selection):
+            from kgen.runtime.cuda.mesh import scatter
+
+            scatter(self._library, self._spec, target, value, selection)
+            return data
+        value = value.copy() if np.may_share_memory(value, target) else value
+        value = value if value.shape == selection.shape else np.broadcast_to(value, selection.shape)
         if target.dtype.isnative and (self._spec.action == "set" or dtype.working == dtype):
             self._run(target, value, selection)
         else:
             self._run_apart(target, value, selection, dtype.working if self._spec.action == "incr" else dtype)
         return data
 
-    def _value(self, given: Any, dtype: DType, data: Array, selection: mesh.Selection) -> Array:
-        op = self._spec.name
-        if (
-            type(given) in (int, float)
-            and dtypes.promote(dtype, dtypes.WEAK_INT if type(given) is int else dtypes.WEAK_FLOAT) == dtype
-        ):
-            try:
-                given = np.array(float(given) if dtype.is_float else given, dtype.numpy)
-            except OverflowError as error:
-                raise OverflowError(f"{op}: {error}") from None
+    def _value(self, given: Any, dtype: DType, data: Any, selection: mesh.Selection) -> Any:
+        op, weak = self._spec.name, dtypes.WEAK.get(type(given))
+        if weak and dtypes.promote(dtype, weak) == dtype:
+            given = arrays.from_number(op, given, dtype.numpy)
         value = arrays.as_array(op, given)
         if isinstance(given, list | tuple) and (value.size == 0 or (value.dtype.kind == "i" and dtype.kind == "u")):
             value = np.array(given, dtype.numpy)  # a list has no dtype of its own to insist on
         arrays.check_cast(op, arrays.dtype_of(value.dtype), data.dtype, "the value", "data")
-        if np.may_share_memory(value, data):
-            value = value.copy()
-        try:
-            return value if value.shape == selection.shape else np.broadcast_to(value, selection.shape)
-        except ValueError:
-            raise ValueError(
-                f"{op}: cannot broadcast the value, of shape {value.shape}, to the selected shape {selection.shape}"
-            ) from None
+        if not shapes.broadcasts_to(value.shape, selection.shape):
+            shape = selection.shape
+            raise ValueError(f"{op}: cannot broadcast the value, of shape {value.shape}, to the selected shape {shape}")
+        return value
 
     def _run_apart(self, data: Array, value: Array, selection: mesh.Selection, working: DType) -> None:
         """Works on a copy of what is selected, in `working`: sums are then rounded only once."""

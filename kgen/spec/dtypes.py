@@ -72,6 +72,7 @@ BOOL, INT32, INT64, UINT64 = (DTYPES[name] for name in ("bool", "int32", "int64"
 FLOAT16, BFLOAT16 = DTYPES["float16"], DTYPES["bfloat16"]
 FLOAT32, FLOAT64 = DTYPES["float32"], DTYPES["float64"]
 WEAK_INT, WEAK_FLOAT = DType("int", "i", 0), DType("float", "f", 0)
+WEAK: dict[type, DType] = {int: WEAK_INT, float: WEAK_FLOAT}
 
 # Each group's kinds, the narrower groups first: that is the order in which they match.
 GROUPS = {"signed": "i", "unsigned": "u", "int": "iu", "float": "f"}

@@ -15,7 +15,7 @@ from kgen.toolchain.errors import BuildError
 # Integers wrap, and floats round exactly where the source says.
 FLAGS = ("-std=c11", "-O2", "-fPIC", "-fwrapv", "-ffp-contract=off", "-fno-math-errno", "-pipe")
 
-_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*"([^"]+)"', re.MULTILINE)
+INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*"([^"]+)"', re.MULTILINE)
 
 
 class Compiler(NamedTuple):
@@ -52,6 +52,11 @@ def version() -> str:
     return _run([[*find().command, "--version"]], os.curdir)[0].partition("\n")[0]
 
 
+def include_paths(path: str, name: str) -> list[str]:
+    """Where a header that `path` includes may be."""
+    return [os.path.normpath(os.path.join(folder, name)) for folder in (os.path.dirname(path), "include")]
+
+
 def with_headers(paths: Iterable[str], read: Callable[[str], str | None]) -> dict[str, str]:
     """The text of `paths` and of all that they include. `read` gives None where there is no file."""
     texts: dict[str, str] = {}
@@ -60,8 +65,7 @@ def with_headers(paths: Iterable[str], read: Callable[[str], str | None]) -> dic
         path = pending.pop()
         if path not in texts and (text := read(path)) is not None:
             texts[path] = text
-            for name in _INCLUDE.findall(text):
-                pending += (os.path.normpath(f"{folder}/{name}") for folder in (os.path.dirname(path), "include"))
+            pending += (header for name in INCLUDE.findall(text) for header in include_paths(path, name))
     return texts
 
 

@@ -9,7 +9,7 @@ from kgen.plan.kernels import Kernel
 from kgen.spec.catalog import Catalog
 from kgen.toolchain.compiler import with_headers
 
-Reader = Callable[[str], str | None]  # from a path under `c/` to its text, if there is such a file
+Reader = Callable[[str], str | None]  # from a path in a target's folder to its text, if there is such a file
 
 
 def folder_reader(folder: str) -> Reader:
@@ -22,21 +22,23 @@ def folder_reader(folder: str) -> Reader:
     return read
 
 
-def read_installed(path: str) -> str | None:
+def read_installed(path: str, target: str = "c") -> str | None:
     """A header or a part of the runtime."""
-    if os.path.exists(os.path.join(resources.TEMPLATES, "c", f"{path}.j2")):
-        from kgen.emit.c import header_source
+    if os.path.exists(os.path.join(resources.TEMPLATES, target, f"{path}.j2")):
+        from kgen.emit.c.files import header_source
 
         return header_source(path)
-    return folder_reader(os.path.join(resources.TEMPLATES, "c"))(path)
+    return folder_reader(os.path.join(resources.TEMPLATES, target))(path)
 
 
 def rendered(catalog: Catalog, kernel: Kernel) -> dict[str, str]:
     """A kernel's source and its headers."""
-    from kgen.emit.c import kernel_source
+    from kgen.emit.package import kernel_source
 
     text = kernel_source(catalog, kernel)
-    return with_headers([kernel.path], lambda path: text if path == kernel.path else read_installed(path))
+    return with_headers(
+        [kernel.path], lambda path: text if path == kernel.path else read_installed(path, kernel.target)
+    )
 
 
 @cache

@@ -1,6 +1,6 @@
 """Each workload in each library, written as its users would for speed.
 
-A function here takes the operands and an array for the result, which it uses if the library can.
+A function here takes the operands, the indices and an array for the result, which it uses if the library can.
 It returns the call to time, which gives the result.
 """
 
@@ -15,34 +15,33 @@ from benchmarks.workloads import Array, Workload
 Call = Callable[[], Any]
 
 
-def _key(work: Workload) -> Any:
+def _key(indices: dict[int, Array]) -> Any:
     """A mesh op's indices in NumPy's notation."""
-    indices = work.indices()
     return np.ix_(*indices.values()) if len(indices) > 1 else tuple(indices.get(d, slice(None)) for d in (0, 1))
 
 
-def with_kgen(work: Workload, operands: list[Array], out: Array) -> Call:
+def with_kgen(work: Workload, operands: list[Any], indices: dict[int, Any], out: Any) -> Call:
     from kgen import ops
 
     x, y = operands[0], operands[-1]
     if work.op == "diag":  # like its peers, it is fastest with fresh zeros
         return partial(ops.diag, x)
     if work.op == "mesh":
-        return partial(ops.mesh_indexing, x, work.indices(), out=out)
+        return partial(ops.mesh_indexing, x, indices, out=out)
     if work.op == "incr":
-        return partial(ops.incr_mesh_indexing, x, y, work.indices())
+        return partial(ops.incr_mesh_indexing, x, y, indices)
     options: dict[str, Any] = {} if work.axis is None else {"axis": work.axis}
     if work.op == "cumsum":
         options["dtype"] = x.dtype
     return partial(getattr(ops, work.op), *operands, **options, out=out)
 
 
-def with_numpy(work: Workload, operands: list[Array], out: Array) -> Call:
+def with_numpy(work: Workload, operands: list[Any], indices: dict[int, Any], out: Any) -> Call:
     from scipy import special
 
     x, y = operands[0], operands[-1]
     if work.op in ("mesh", "incr"):
-        key, ((axis, index), *others) = _key(work), work.indices().items()
+        key, ((axis, index), *others) = _key(indices), indices.items()
         if work.op == "incr":
             return lambda: np.add.at(x, key, y) or x  # type: ignore[func-returns-value]
         return (lambda: x[key]) if others else partial(x.take, index, axis, out, "wrap")
@@ -60,13 +59,13 @@ def with_numpy(work: Workload, operands: list[Array], out: Array) -> Call:
     return calls.get(work.op) or partial(getattr(np, work.op), *operands, out=out)
 
 
-def with_torch(work: Workload, operands: list[Array], out: Array) -> Call:
+def with_torch(work: Workload, operands: list[Any], indices: dict[int, Any], out: Any) -> Call:
     import torch
 
-    tensors, result = [torch.from_numpy(array) for array in operands], torch.from_numpy(out)
+    tensors, result = [torch.as_tensor(array) for array in operands], torch.as_tensor(out)
     x, y = tensors[0], tensors[-1]
     if work.op in ("mesh", "incr"):
-        (axis, index), *others = ((axis, torch.from_numpy(index)) for axis, index in work.indices().items())
+        (axis, index), *others = ((axis, torch.as_tensor(index)) for axis, index in indices.items())
         if not others:
             select = partial(torch.index_select, x, axis, index, out=result)
             return select if work.op == "mesh" else partial(x.index_add_, axis, index, y)
@@ -86,7 +85,7 @@ def with_torch(work: Workload, operands: list[Array], out: Array) -> Call:
     return calls.get(work.op) or partial(getattr(torch, work.op), *tensors, out=result)
 
 
-def with_jax(work: Workload, operands: list[Array], out: Array) -> Call:
+def with_jax(work: Workload, operands: list[Any], indices: dict[int, Any], out: Any) -> Call:
     import jax
     import jax.numpy as jnp
 
@@ -95,7 +94,7 @@ def with_jax(work: Workload, operands: list[Array], out: Array) -> Call:
         operands = [operands[0], operands[1].T]
     arrays = [jnp.array(array) for array in operands]
     if work.op in ("mesh", "incr"):
-        key = _key(work)
+        key = _key(indices)
         places = [jnp.array(part) for part in key if not isinstance(part, slice)]
 
         def rebuilt(parts: list[Any]) -> tuple[Any, ...]:
@@ -133,4 +132,4 @@ def expected(work: Workload, operands: list[Array]) -> Array:
     if work.op == "floor_div" and work.dtype.startswith("float"):  # the floor of the rounded quotient
         working = np.promote_types(work.dtype, np.float32)
         return np.asarray(np.floor(operands[0].astype(working) / operands[1].astype(working)), np.float64)
-    return np.asarray(with_numpy(work, wide, None)())  # type: ignore[arg-type]
+    return np.asarray(with_numpy(work, wide, work.indices(), None)())

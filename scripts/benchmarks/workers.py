@@ -65,7 +65,7 @@ def _prepare(library: str, work: Workload) -> tuple[list[Callable[[], Any]], boo
         from benchmarks import roof
 
         return roof.candidates(work, operands, out), True
-    call = libraries.LIBRARIES[library](work, operands, out)
+    call = libraries.LIBRARIES[library](work, operands, work.indices(), out)
     with np.errstate(all="ignore"):
         return [call], _agrees(np.asarray(call()), expected.astype(out.dtype))
 

@@ -37,6 +37,8 @@ class Workload(NamedTuple):
 
     def indices(self) -> dict[int, Array]:
         """For each axis that the selection changes. Some repeat."""
+        if self.op not in ("mesh", "incr"):
+            return {}
         rng, pairs = np.random.default_rng(1), enumerate(zip(*self.shapes, strict=True))
         return {axis: rng.integers(0, extent, count) for axis, (extent, count) in pairs if count != extent}
 

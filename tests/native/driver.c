@@ -54,7 +54,8 @@ static void check_view(float *x, float *y, int64_t A, int64_t B, int64_t C)
     float *sums = malloc(A * C * sizeof *sums);
     const kgen_array whole = ARRAY(x, A, B, C);
     CHECK(!kgen_reduce(&kgen_argmax_float32, (kgen_array[]){whole, ARRAY(at, A, 1, C)}, 2));
-    CHECK(!kgen_reduce(C == 3 ? &kgen_sum_float32_C3 : &kgen_sum_float32, (kgen_array[]){whole, ARRAY(sums, A, 1, C)}, 2));
+    CHECK(!kgen_reduce(C == 3 ? &kgen_sum_float32_C3 : &kgen_sum_float32, (kgen_array[]){whole, ARRAY(sums, A, 1, C)},
+                       2));
     CHECK(!kgen_scan(&kgen_cumsum_float32_exclusive_reverse, (kgen_array[]){whole, ARRAY(y, A, B, C)}, 2));
     for (int64_t slot = 0; slot < A * C; slot++) {
         const int64_t first = slot / C * B * C + slot % C;
@@ -89,7 +90,8 @@ static void check_diag(float *x, float *y, int64_t n)
 {
     const kgen_array vector = {(char *)x, 1, EXTENTS(n), EXTENTS(4), {NULL, 0}};
     const kgen_array diagonal = {(char *)y, 1, EXTENTS(n), EXTENTS(4 * n + 4), {NULL, 0}};
-    CHECK(!kgen_diag(&kgen_diag_float32, &vector, &diagonal, &(kgen_array){(char *)y, 2, EXTENTS(n, n), EXTENTS(4 * n, 4), {NULL, 0}}));
+    CHECK(!kgen_diag(&kgen_diag_float32, &vector, &diagonal,
+                     &(kgen_array){(char *)y, 2, EXTENTS(n, n), EXTENTS(4 * n, 4), {NULL, 0}}));
     for (int64_t i = 0; i < n * n; i++)
         CHECK(y[i] == (i / n == i % n ? x[i / n] : 0));
 }

@@ -58,7 +58,8 @@ static bool cut_tiles(kgen_fold *fold, int64_t elements)
             width = kgen_min(width, kgen_max(2 * MIN_PIECE, slots->size / 4));
 
         // Narrow (B, C) blocks are rows of a matrix, which is transposed so that vectors go across A.
-        slots->turned = columns < lanes && slots->ndim > 1 && !fold->transposes && slots->axis[slots->ndim - 2].extent >= 2 * lanes;
+        slots->turned = columns < lanes && slots->ndim > 1 && !fold->transposes
+            && slots->axis[slots->ndim - 2].extent >= 2 * lanes;
         if (slots->turned)
             width = columns * kgen_round_up(kgen_max(2 * lanes, width / columns), lanes);
         const bool worth_a_tile = columns >= lanes && columns * range->size >= TILE_WORTH;
@@ -113,7 +114,8 @@ static void plan_tiles(kgen_fold *fold, int lead)
 
     // Vectors go along the inner axis, unless it is too short for them.
     if (range_is_inner)
-        fold->by_rows = length >= signature->lanes && (length >= 2 * signature->lanes || fold->slots.size < signature->lanes);
+        fold->by_rows = length >= signature->lanes
+            && (length >= 2 * signature->lanes || fold->slots.size < signature->lanes);
     else
         fold->by_rows = columns->extent < signature->lanes && length >= kgen_max(LONG_RANGE, signature->lanes);
     fold->transposes = fold->by_rows != range_is_inner;

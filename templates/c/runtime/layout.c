@@ -225,7 +225,8 @@ bool kgen_overlaps(const kgen_signature *signature, const kgen_array *arrays, bo
         for (int j = 0; j < k; j++) {
             if (own.high <= reaches[j].low || reaches[j].high <= own.low)
                 continue;
-            if (!in_place || j >= signature->inputs || reaches[j].size != size || !same_elements(&arrays[j], &arrays[k]))
+            if (!in_place || j >= signature->inputs || reaches[j].size != size
+                || !same_elements(&arrays[j], &arrays[k]))
                 return true;
         }
     }

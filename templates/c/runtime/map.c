@@ -114,7 +114,8 @@ static bool should_stream(const map_call *call)
     bool apart = true;
     for (int k = 0; k < out; k++)
         apart &= tiling->data[k] != tiling->data[out];
-    return call->rows.size * call->along.size * size >= STREAMED_BYTES && call->along.largest * size >= STREAMED_ROW_BYTES
+    return call->rows.size * call->along.size * size >= STREAMED_BYTES && call->along.largest
+        * size >= STREAMED_ROW_BYTES
            && !tiling->access[out].staged && misalignment % size == 0 && apart;
 }
 

@@ -26,7 +26,8 @@ static int64_t write_in_place(const reduce_call *call, const kgen_piece *slots, 
     const kgen_fold *fold = &call->fold;
     const kgen_signature *signature = &fold->kernel->signature;
     for (int j = 0, k = signature->inputs; j < signature->outputs; j++, k++) {
-        if (kgen_even_stride(&fold->slots, k) != signature->itemsize[k] || !kgen_is_plain(fold->tiling.arrays[k].format))
+        if (kgen_even_stride(&fold->slots, k) != signature->itemsize[k]
+            || !kgen_is_plain(fold->tiling.arrays[k].format))
             return 0;
         out[j] = fold->tiling.data[k] + slots->offset[k];
     }
@@ -64,7 +65,8 @@ static void write_results(const reduce_call *call, char *scratch, const kgen_pie
         kgen_box box;
         box.ndim = 0;
         kgen_add_sides(&box, &fold->slots, slots, k, 1);
-        kgen_unpack(target, buffer, &box, fold->tiling.arrays[k].format, size[j], results + outputs * call->results_bytes);
+        kgen_unpack(target, buffer, &box, fold->tiling.arrays[k].format, size[j],
+                    results + outputs * call->results_bytes);
     }
 }
 
@@ -119,7 +121,8 @@ kgen_status kgen_reduce(const kgen_fold_kernel *kernel, const kgen_array *arrays
     if (kgen_needs_split(fold, FEW_PIECES))
         call.chunks = kgen_max(1, kgen_min(kgen_min(MAX_CHUNKS, fold->range.pieces), fold->range.size / MIN_CHUNK));
     call.results_bytes = (fold->vectors + 1) * signature->lanes * 8;
-    call.own_states = kgen_plan_scratch(&fold->tiling, fold->state_bytes + (signature->outputs + 1) * call.results_bytes);
+    call.own_states = kgen_plan_scratch(&fold->tiling,
+                                        fold->state_bytes + (signature->outputs + 1) * call.results_bytes);
     const int64_t tasks = fold->slots.pieces * call.chunks;
     const int threads = tasks > 1 ? kgen_threads_for(tasks, kgen_work(&fold->tiling)) : 1;
     call.scratch = kgen_allocate_scratch(&fold->tiling, threads, call.chunks > 1 ? tasks * fold->state_bytes : 0);

@@ -93,7 +93,8 @@ void kgen_fetch(const kgen_tiling *tiling, char *scratch, const kgen_piece *rows
     for (int k = 0; k < tiling->operands; k++) {
         const kgen_access *access = &tiling->access[k];
         char *source = tiling->data[k] + rows->offset[k] + along->offset[k];
-        run[k] = access->staged ? (kgen_run){scratch + access->buffer, access->step, pitch_of(tiling, along) * access->step}
+        run[k] = access->staged
+            ? (kgen_run){scratch + access->buffer, access->step, pitch_of(tiling, along) * access->step}
                                 : (kgen_run){source, access->step, access->row_step};
         if (!access->staged || k >= tiling->signature->inputs)
             continue;

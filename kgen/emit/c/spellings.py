@@ -1,11 +1,9 @@
-"""How the C target spells each primitive, a constant and a name."""
+"""How the C target spells primitives and constants."""
 
-import math
-import re
 from typing import NamedTuple
 
-from kgen.emit.lanes import Lane
-from kgen.spec.dtypes import FLOAT32
+from kgen.emit.c.lanes import Lane
+from kgen.emit.printer import float_literal
 from kgen.spec.graph import Node
 
 INFIX = {"+", "-", "*", "/", "&", "|", "^", "<", "<=", ">", ">=", "==", "!="}
@@ -47,22 +45,4 @@ def literal(node: Node, lane: Lane) -> str:
         if value == highest or value == lowest != 0:
             return f"{lane.dtype.name.upper()}_{'MAX' if value > 0 else 'MIN'}"
         return f"{value}{'u' * (lane.dtype.kind == 'u' and value >= 2**31)}"
-    if not math.isfinite(value):
-        return "KGEN_NAN" if math.isnan(value) else f"{'-' * (value < 0)}KGEN_INFINITY"
-    return f"{FLOAT32.numpy.type(value)!s}f" if lane.dtype == FLOAT32 else repr(value)
-
-
-_TAKEN = set(
-    """alignas alignof asm auto bool break case char const constexpr continue default do double else
-    enum extern false float for goto if inline int linux long memcpy nullptr register restrict return
-    short signed sizeof static static_assert struct switch thread_local true typedef typeof union unix
-    unsigned void volatile while
-    a b buffer compute count done first i last map_row n out part r result results row rows run state stream_row streams
-    t vectors wide""".split()  # noqa: SIM905
-)
-_PLAIN = re.compile(r"(?!kgen|(v[fiu]|t|out)\d+$|.*_(t|bool)$)[a-z]+\d*(_[a-z]+)*")
-
-
-def name(given: str) -> str:
-    """A spec's name as a C name. Those that C or a template might use gain an underscore."""
-    return given if _PLAIN.fullmatch(given) and given not in _TAKEN else f"{given}_"
+    return float_literal(value, lane.dtype)

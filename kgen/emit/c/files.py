@@ -1,14 +1,13 @@
 """The text of the C target's files."""
 
-import os
-import textwrap
 from functools import cache
 from typing import Any, NamedTuple
 
-from kgen.emit import folds, spellings
+from kgen.emit import names
+from kgen.emit.c import folds
+from kgen.emit.c.lanes import Lane, lane_of, memory_tag
+from kgen.emit.c.printer import print_function
 from kgen.emit.environment import render
-from kgen.emit.lanes import Lane, lane_of, memory_tag
-from kgen.emit.printer import print_function
 from kgen.emit.wrapping import wrap
 from kgen.plan.kernels import Kernel
 from kgen.spec.catalog import Catalog
@@ -31,10 +30,8 @@ class Operand(NamedTuple):
 def kernel_source(catalog: Catalog, kernel: Kernel) -> str:
     spec = kernel.spec
     template = f"c/{'map' if isinstance(spec, Elemwise) else spec.family}.c.j2"
-    summary = textwrap.wrap(f"{spec.name} for {kernel.dtype}: {_as_comment(spec.doc)}".rstrip(": "), 96)
-    body = render(template, kernel=kernel, spec=spec, summary=summary, **_describe(catalog, kernel))
-    origin = f"[{spec.table}] in {_as_comment(os.path.basename(spec.file))} and templates/{template}"
-    return stamp(f"c/{kernel.path}", origin, wrap(body))
+    body = render(template, kernel=kernel, spec=spec, summary=names.summary(kernel), **_describe(catalog, kernel))
+    return stamp(f"c/{kernel.path}", names.origin(kernel, template), wrap(body))
 
 
 @cache
@@ -64,16 +61,10 @@ def _describe(catalog: Catalog, kernel: Kernel) -> dict[str, Any]:
 
 
 def _operands(program: MapProgram | FoldProgram) -> dict[str, list[Operand]]:
-    named = [(spellings.name(name), dtype) for name, dtype in program.inputs.items()]
+    named = [(names.local(name), dtype) for name, dtype in program.inputs.items()]
     operands = [_operand(name, k, dtype) for k, (name, dtype) in enumerate([*named, *program.outputs.items()])]
     return {"inputs": operands[: len(named)], "outputs": operands[len(named) :], "operands": operands}
 
 
 def _operand(name: str, number: int, dtype: DType) -> Operand:
     return Operand(name, number, dtype.size, memory_tag(dtype), lane_of(dtype))
-
-
-def _as_comment(text: str) -> str:
-    """Text that cannot end a `//` comment, or carry it on to the next line."""
-    printable = "".join(character if character.isprintable() else " " for character in text)
-    return " ".join(printable.replace("\\", "/").replace("??", "? ?").split())

@@ -2,9 +2,9 @@
 
 from typing import Any, NamedTuple
 
-from kgen.emit import spellings
-from kgen.emit.lanes import Lane, convert, lane_of, signed
-from kgen.emit.printer import Body, print_function
+from kgen.emit import names
+from kgen.emit.c.lanes import Lane, convert, lane_of, signed
+from kgen.emit.c.printer import Body, print_function
 from kgen.plan.kernels import Kernel
 from kgen.spec.dtypes import INT32, INT64
 from kgen.spec.graph import Function
@@ -35,7 +35,7 @@ def describe(kernel: Kernel, program: FoldProgram) -> dict[str, Any]:
     short = dict.fromkeys(_narrowable(program, positions) if not kernel.long else [], INT32)
     read = Function({**read.results, **dict.fromkeys(short, graph.input("index", INT32))}, read.names)
     state, carried = {**program.state, **short}, {**program.carried_state, **short}
-    fields = [Field(key, spellings.name(key), lane_of(state[key]), lane_of(carried[key])) for key in state]
+    fields = [Field(key, names.local(key), lane_of(state[key]), lane_of(carried[key])) for key in state]
 
     apply = program.apply(state)
     write = program.write(carried if is_reduce else state)

@@ -1,0 +1,43 @@
+"""A spec's text as names and comments in C and CUDA, where it can never become code."""
+
+import os
+import re
+import textwrap
+
+from kgen.plan.kernels import Kernel
+from kgen.spec.primitives import FUNCTIONS
+
+_KEYWORDS = """alignas alignof and_eq asm auto bitand bitor bool break case catch char compl concept const const_cast
+    consteval constexpr constinit decltype default delete do double dynamic_cast enum errno explicit export extern
+    false float friend goto inline int linux long math_errhandling memcpy mutable namespace new noexcept not_eq
+    nullptr operator or_eq private protected public register reinterpret_cast requires restrict short signed sizeof
+    static static_assert static_cast stderr stdin stdout struct switch template this thread_local throw true typedef
+    typeid typename typeof union unix unsigned using virtual void volatile xor xor_eq"""
+_IN_TEMPLATES = """a absolute add b buffer call compute convert count done erfcinv fabs first floor_divide i last load
+    map_row modulo multiply n negate normcdf out part places pow power r read result results row rows run s shift_left
+    shift_right state store stream_row streams subtract t total vectors wide"""
+_TAKEN = {*_KEYWORDS.split(), *_IN_TEMPLATES.split(), *FUNCTIONS}
+_TAKEN |= {f"{name}f" for name in ("fabs", "normcdf", "pow", *FUNCTIONS)}
+_PLAIN = re.compile(r"(?!kgen|(v[fiu]|t|out|u?int|b?float|bool)\d+$|.*_(t|bool)$)[a-z]+\d*(_[a-z]+)*")
+
+
+def local(given: str) -> str:
+    """Names that a language or a template might use gain an underscore. `a.field` keeps its side."""
+    side, dot, name = given.rpartition(".")
+    return side + dot + (name if _PLAIN.fullmatch(name) and name not in _TAKEN else f"{name}_")
+
+
+def summary(kernel: Kernel) -> list[str]:
+    return textwrap.wrap(f"{kernel.spec.name} for {kernel.dtype}: {_as_comment(kernel.spec.doc)}".rstrip(": "), 96)
+
+
+def origin(kernel: Kernel, template: str) -> str:
+    spec = kernel.spec
+    table = f"[{spec.table}] in {_as_comment(os.path.basename(spec.file))} and " if spec.table else ""
+    return f"{table}templates/{template}"
+
+
+def _as_comment(text: str) -> str:
+    """Text that cannot end a `//` comment, or carry it on to the next line."""
+    printable = "".join(character if character.isprintable() else " " for character in text)
+    return " ".join(printable.replace("\\", "/").replace("?", "? ").split())

@@ -1,0 +1,93 @@
+"""Arrays in a CUDA device's memory, as kgen sees them. Nothing here needs CUDA."""
+
+import math
+import sys
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kgen.spec.dtypes import DTYPES
+
+# Where each library keeps its class of device arrays.
+_CLASSES = {"pycuda.gpuarray": "GPUArray", "cupy": "ndarray", "torch": "Tensor"}
+
+
+class DeviceArray(NamedTuple):
+    address: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # in bytes
+    dtype: np.dtype
+    owner: Any = None  # the caller's object; None for workspace
+    library: str = ""  # a key of _CLASSES
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def span(self) -> range:
+        """The addresses that it reaches over."""
+        reaches = [(extent - 1) * stride for extent, stride in zip(self.shape, self.strides, strict=True)]
+        low = self.address + sum(reach for reach in reaches if reach < 0)
+        return range(low, low + sum(map(abs, reaches)) + self.dtype.itemsize if self.size else low)
+
+    def viewed(self, shape: Sequence[int], strides: Sequence[int], offset: int = 0) -> "DeviceArray":
+        return self._replace(address=self.address + offset, shape=tuple(shape), strides=tuple(strides))
+
+    def may_overlap(self, other: "DeviceArray") -> bool:
+        return max(self.span.start, other.span.start) < min(self.span.stop, other.span.stop)
+
+
+def dense_strides(shape: Sequence[int], step: int) -> tuple[int, ...]:
+    return tuple(step * math.prod(shape[d + 1 :]) for d in range(len(shape)))
+
+
+def recognise(op: str, value: Any) -> DeviceArray | None:
+    """`value` as a device array, if it is one."""
+    for library, name in _CLASSES.items():
+        if isinstance(value, getattr(sys.modules.get(library), name, ())):
+            array = _tensor(op, value) if library == "torch" else _from_interface(value, library)
+            return array and _checked(op, array)
+    if hasattr(type(value), "__cuda_array_interface__"):
+        raise TypeError(f"{op}: cannot take a {type(value).__name__}; view it as a CuPy array with cupy.asarray")
+    return None
+
+
+def _from_interface(value: Any, library: str) -> DeviceArray:
+    address = value.data.ptr if library == "cupy" else int(value.gpudata or 0)
+    return DeviceArray(address, tuple(value.shape), tuple(value.strides), np.dtype(value.dtype), value, library)
+
+
+def _tensor(op: str, tensor: Any) -> DeviceArray | None:
+    if tensor.requires_grad:
+        raise TypeError(f"{op}: the tensor requires grad, which kgen's ops don't record; pass tensor.detach()")
+    if not tensor.is_cuda:
+        return None
+    name = str(tensor.dtype).removeprefix("torch.")
+    if name not in DTYPES or tensor.is_neg() or str(tensor.layout) != "torch.strided":
+        raise TypeError(f"{op}: cannot take this tensor of dtype {name}; it must be a plain float, integer or bool one")
+    dtype = DTYPES[name].numpy
+    strides = tuple(stride * dtype.itemsize for stride in tensor.stride())
+    return DeviceArray(tensor.data_ptr(), tuple(tensor.shape), strides, dtype, tensor, "torch")
+
+
+def _checked(op: str, array: DeviceArray) -> DeviceArray:
+    steps = [stride for extent, stride in zip(array.shape, array.strides, strict=True) if extent > 1]
+    if not array.dtype.isnative or any(part % array.dtype.itemsize for part in (array.address, *steps) if array.size):
+        raise ValueError(f"{op}: a device array must be aligned, and in the device's byte order")
+    return array
+
+
+def is_used(op: str, inputs: Sequence[Any], outputs: Sequence[Any]) -> bool:
+    """Whether a call runs on a device. Single numbers among its inputs may be on the host."""
+    if not any(type(operand) is DeviceArray for operand in (*inputs, *outputs)):
+        return False
+    if any(type(x) is np.ndarray for x in outputs) or any(type(x) is np.ndarray and x.ndim for x in inputs):
+        advice = "move them with kgen.cuda.to_device or kgen.cuda.to_host"
+        raise TypeError(f"{op}: some arrays are on the host and some on a device; {advice}")
+    return True

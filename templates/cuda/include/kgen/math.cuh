@@ -1,0 +1,104 @@
+// The primitives that are neither an operator nor in the device math library.
+#pragma once
+
+#include "types.cuh"
+
+namespace kgen {
+
+template <class T> constexpr bool is_float = is_same<T, float32> || is_same<T, float64>;
+template <class T> constexpr bool is_signed = T(-1) < T(0);
+
+// Integers wrap, which C++ promises only for unsigned ones that aren't promoted to int.
+template <class T> KGEN_DEVICE auto wrapping(T x) { return Bits<T>(x) + 0u; }
+template <class T> KGEN_DEVICE T add(T x, T y) { return T(wrapping(x) + wrapping(y)); }
+template <class T> KGEN_DEVICE T subtract(T x, T y) { return T(wrapping(x) - wrapping(y)); }
+template <class T> KGEN_DEVICE T multiply(T x, T y) { return T(wrapping(x) * wrapping(y)); }
+template <class T> KGEN_DEVICE T negate(T x) { return subtract(T(0), x); }
+
+template <class T> KGEN_DEVICE bool is_negative(T x)
+{
+    if constexpr (is_signed<T>)
+        return x < 0;
+    else
+        return false;
+}
+
+template <class T> KGEN_DEVICE T absolute(T x) { return is_negative(x) ? negate(x) : x; }
+
+template <class T> KGEN_DEVICE T shift_left(T x, T count)
+{
+    return Bits<T>(count) < 8 * sizeof(T) ? T(wrapping(x) << count) : T(0);
+}
+
+template <class T> KGEN_DEVICE T shift_right(T x, T count)
+{
+    return Bits<T>(count) < 8 * sizeof(T) ? T(x >> count) : T(-is_negative(x));
+}
+
+// A negative exponent gives the integer part of the true result, and 0 for a base of 0.
+template <class T> KGEN_DEVICE T power(T base, T exponent)
+{
+    T result = !is_negative(exponent) || absolute(base) == 1;
+    for (Bits<T> rest = exponent; rest; rest >>= 1, base = multiply(base, base))
+        result = rest & 1 ? multiply(result, base) : result;
+    return result;
+}
+
+// A NaN wins, and +0 counts as above -0.
+template <class T> KGEN_DEVICE T maximum(T x, T y)
+{
+    if constexpr (is_float<T>)
+        return x == y ? bit_cast<T>(bit_cast<Bits<T>>(x) & bit_cast<Bits<T>>(y)) : x > y || x != x ? x : y;
+    else
+        return x > y ? x : y;
+}
+
+template <class T> KGEN_DEVICE T minimum(T x, T y)
+{
+    if constexpr (is_float<T>)
+        return x == y ? bit_cast<T>(bit_cast<Bits<T>>(x) | bit_cast<Bits<T>>(y)) : x < y || x != x ? x : y;
+    else
+        return x < y ? x : y;
+}
+
+// NumPy's // and %.
+template <class T> KGEN_DEVICE T floor_divide(T x, T y)
+{
+    if constexpr (is_float<T>) {
+        const T rest = fmod(x, y), nearly_whole = (x - rest) / y - T(rest != 0 && (rest < 0) != (y < 0));
+        const T below = floor(nearly_whole);
+        return y == 0 ? x / y : copysign(nearly_whole - below > T(0.5) ? below + 1 : below, x / y);
+    } else {
+        if (y == 0 || (is_signed<T> && y == T(-1)))
+            return multiply(x, y);
+        return T(x / y - (x % y != 0 && is_negative(x) != is_negative(y)));
+    }
+}
+
+template <class T> KGEN_DEVICE T modulo(T x, T y)
+{
+    if constexpr (is_float<T>) {
+        const T rest = fmod(x, y);
+        return copysign(rest != 0 && (rest < 0) != (y < 0) ? rest + y : rest, y);
+    } else {
+        return y == 0 ? y : subtract(x, multiply(floor_divide(x, y), y));
+    }
+}
+
+template <class T> KGEN_DEVICE T sigmoid(T x)
+{
+    const T small = exp(-fabs(x));
+    return (x < 0 ? small : T(1)) / (1 + small);
+}
+
+// Far out on the left, sigmoid(x) is subnormal before the product is.
+template <class T> KGEN_DEVICE T silu(T x)
+{
+    if (x < -80) {
+        const T root = exp(x / 2);
+        return x * root * root;
+    }
+    return x * sigmoid(x);
+}
+
+}  // namespace kgen

@@ -1,0 +1,137 @@
+"""The CUDA target without a GPU: nvcc compiles it, and the emulator in device/ runs it."""
+
+import importlib.util
+import platform
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from device import harness
+from samples import output_of, python, run_tests
+
+from kgen.cli import main
+from kgen.toolchain import nvcc
+
+has_toolkit = shutil.which("nvcc") and importlib.util.find_spec("pycuda") and platform.machine() == "x86_64"
+needs_toolkit = pytest.mark.skipif(not has_toolkit, reason="needs nvcc and PyCUDA on x86-64; see docs/cuda.md")
+slow = pytest.mark.toolchains
+
+SHARDS = 4
+
+
+@pytest.fixture(scope="session")
+def emulator(tmp_path_factory):
+    return harness.build_emulator(tmp_path_factory.mktemp("emulator"))
+
+
+@pytest.fixture
+def sanitized(emulator):
+    library = subprocess.check_output(["g++", "-print-file-name=libasan.so"], text=True).strip()
+    return emulator | {
+        "LD_PRELOAD": f"{library} {emulator['LD_PRELOAD']}",
+        "ASAN_OPTIONS": "detect_leaks=0:detect_stack_use_after_return=0",
+        "EMULATOR_FLAGS": "-fsanitize=address --param asan-stack=0",  # fibers have stacks of their own
+        "EMULATOR_ONE_BLOCK": 1,
+    }
+
+
+def test_the_host_needs_nothing_of_cuda():
+    program = (
+        "import sys; ops.sum(np.ones(3)); print([name for name in sys.modules if 'cuda' in name or 'nvcc' in name])"
+    )
+    assert output_of(program) == "[]"
+
+
+@needs_toolkit
+def test_streams_errors_and_variants(emulator):
+    run_tests(["device"], "--target=cuda", **emulator)
+
+
+@slow
+@needs_toolkit
+@pytest.mark.parametrize("names", ["megengine elemwise", "axis indexing", "user_specs hard_cases fuzz"])
+def test_conformance(emulator, pytestconfig, names):
+    cases = 3000 if pytestconfig.getoption("--whole") else 600
+    run_tests(names.split(), "--target=cuda", f"--fuzz-cases={cases}", **emulator)
+
+
+@slow
+@needs_toolkit
+def test_under_the_address_sanitizer(sanitized):
+    run_tests(["axis", "indexing", "fuzz"], "--target=cuda", "--one-in=16", "--fuzz-cases=200", "-s", **sanitized)
+
+
+def planted(tmp_path, header, old, new, call, settings):
+    """Runs a package in which one header has been changed, and prints whether its result is right."""
+    package = tmp_path / "planted"
+    assert (
+        main(["generate", "-o", str(package), "--ops=sum,cumsum,abs", "--dtypes=int64", "--target=cuda", "--force"])
+        == 0
+    )
+    path = package / "cuda/include/kgen" / header
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new))
+    program = f"""
+import numpy as np, kgen.cuda as cuda, planted.ops as ops
+x = np.arange(400_001)
+print(all(np.array_equal(cuda.to_host(ops.{call}(cuda.to_device(x))), np.{call}(x)) for _ in range(3)))
+"""
+    return python("-c", program, cwd=tmp_path, **settings)
+
+
+@needs_toolkit
+@pytest.mark.parametrize(
+    ("header", "old", "new", "call"),
+    [
+        ("reduce.cuh", "__syncthreads();", "", "sum"),
+        ("scan.cuh", "wait_for(watched, seen) == SO_FAR", "wait_for(watched, seen) != NOTHING", "cumsum"),
+    ],
+    ids=["a missing barrier", "a look-back that stops too soon"],
+)
+def test_the_emulator_catches(emulator, tmp_path, header, old, new, call):
+    assert planted(tmp_path, header, old, old, call, emulator).stdout == "True\n"
+    assert planted(tmp_path, header, old, new, call, emulator).stdout == "False\n"
+
+
+@needs_toolkit
+@pytest.mark.parametrize(
+    ("header", "old", "new", "call"),
+    [
+        ("map.cuh", "first + Op::PACK <= size", "first < size", "abs"),
+        ("reduce.cuh", "parts[WARPS];", "parts[WARPS - 1];", "sum"),
+    ],
+    ids=["global memory", "shared memory"],
+)
+def test_the_sanitizer_catches_an_overrun_of(sanitized, tmp_path, header, old, new, call):
+    assert "buffer-overflow" in planted(tmp_path, header, old, new, call, sanitized).stderr
+
+
+@needs_toolkit
+def test_building_ahead_of_time_needs_no_driver(tmp_path):
+    command = ["-m", "kgen", "generate", "--ops=abs", "--dtypes=int8", "--target=cuda", "--build"]
+    settings = {"cwd": tmp_path, "KGEN_CACHE_DIR": tmp_path / "cache"}
+    assert "2 binaries" in python(*command, "--arch=sm_90,sm_75", **settings).stdout
+    assert [path.read_bytes()[:4] for path in (tmp_path / "cache").rglob("*.cubin")] == [b"\x7fELF"] * 2
+    assert re.search("cannot compile .*sm_11.*Unsupported", python(*command, "--arch=sm_11", **settings).stderr, re.S)
+    assert ".entry kgen_abs_float32_contiguous" in python("-m", "kgen", "show", "abs", "--target=cuda", "--asm").stdout
+
+
+@slow
+@needs_toolkit
+@pytest.mark.parametrize(("arch", "first", "step"), [*(("sm_90", n, SHARDS) for n in range(SHARDS)), ("sm_75", 0, 23)])
+def test_nvcc_compiles_every_kernel_without_spills(generated_ops, tmp_path, arch, first, step):
+    """Many files go to one run of nvcc, each in a namespace of its own."""
+    folder = Path(generated_ops.__file__).parent / "cuda"
+    files = sorted(folder.rglob("*.cu"))[first::step]
+    headers = "".join(f'#include "{header}"\n' for header in sorted(folder.rglob("*.cuh")))
+    for start in range(0, len(files), 40):
+        batch = files[start : start + 40]
+        included = (f'namespace file{number} {{\n#include "{path}"\n}}\n' for number, path in enumerate(batch))
+        (tmp_path / "batch.cu").write_text(f"#define KGEN_FLOAT16\n{headers}{''.join(included)}")
+        flags = [*(flag for flag in nvcc.FLAGS if flag != "-w"), f"-arch={arch}", f"-I{folder}/include", "-Xptxas=-v"]
+        done = subprocess.run(["nvcc", *flags, "-cubin", "batch.cu"], cwd=tmp_path, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        assert done.stderr.count("Compiling entry") == sum(path.read_text().count("KGEN_KERNEL") for path in batch)
+        assert re.findall(r"properties for (\w+)\n.* [1-9]\d* bytes spill", done.stderr) == []
