@@ -2,18 +2,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-all lint generate bench
+.PHONY: demo test test-slow lint generate bench
 
 demo: .venv/.has-base
 	$(BIN)/python scripts/generate.py
 	$(BIN)/python scripts/demo.py
 
 test: .venv/.has-test
-	$(BIN)/pytest -q -n auto --maxprocesses 8
+	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal
 
-# Also needs Clang, the sanitizers, qemu-user, an aarch64 cross-compiler and 6 GB of memory.
-test-all: test
-	$(BIN)/pytest -q -n 2 -m toolchains
+# Needs what .ci/run installs, and 6 GB of memory.
+test-slow: .venv/.has-test
+	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal --durations 20 -m toolchains
 	$(BIN)/pytest -q -m huge
 
 lint: .venv/.has-test .venv/.has-lint
@@ -32,6 +32,11 @@ bench: .venv/.has-bench
 .venv/.has-base: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -q -e .
+	touch $@
+
+.venv/.has-pycuda: .venv/.has-base
+	$(BIN)/python scripts/build_pycuda.py .venv/wheels
+	$(BIN)/pip install -q .venv/wheels/pycuda-*.whl
 	touch $@
 
 .venv/.has-%: .venv/.has-base

@@ -20,6 +20,7 @@ def to_device(x: ArrayLike, device: int = 0) -> Any:
     if type(given) is DeviceArray:
         raise TypeError("to_device: the array is on a device already")
     host = np.asarray(given, given.dtype.newbyteorder("="), order="C")
+    driver.device(device).adopt_thread()
     with driver.device(device).current("to_device"):
         from pycuda.gpuarray import GPUArray
 

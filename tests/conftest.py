@@ -23,13 +23,12 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
-    """On CUDA, only the tests that ask for one of TARGETED are about the target."""
+    """A test that asks for one of TARGETED runs on either target, and any other on just one."""
     on_cuda, kept = config.getoption("--target") == "cuda", []
     for _, group in itertools.groupby(items, lambda item: (item.path, item.originalname)):
-        cases = list(group)
-        if on_cuda == ("on_device" in cases[0].keywords) or (on_cuda and TARGETED & set(cases[0].fixturenames)):
-            sample = random.Random(0).sample(range(len(cases)), -(-len(cases) // config.getoption("--one-in")))
-            kept += [cases[number] for number in sorted(sample)]
+        cases = [case for case in group if on_cuda == ("on_device" in case.keywords) or TARGETED & {*case.fixturenames}]
+        sample = random.Random(0).sample(range(len(cases)), -(-len(cases) // config.getoption("--one-in")))
+        kept += [cases[number] for number in sorted(sample)]
     items[:] = kept
 
 

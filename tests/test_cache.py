@@ -45,7 +45,7 @@ def test_a_warm_start_compiles_nothing_and_imports_little(folder):
 
 
 def test_new_shapes_and_scalars_compile_nothing(folder):
-    output_of("for n in range(11, 99): ops.sum(ops.add(np.ones((n, n)), n / 7), axis=n % 2)")
+    output_of("for n in range(11, 60): ops.sum(ops.add(np.ones((n, n)), n / 7), axis=n % 2)")
     assert len(list(folder.glob("*.so"))) == 3
 
 

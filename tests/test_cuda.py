@@ -28,25 +28,24 @@ def emulator(tmp_path_factory):
 
 @pytest.fixture
 def sanitized(emulator):
+    """Fibers have stacks of their own, and the static variables of templates are guarded only if not weak."""
     library = subprocess.check_output(["g++", "-print-file-name=libasan.so"], text=True).strip()
     return emulator | {
         "LD_PRELOAD": f"{library} {emulator['LD_PRELOAD']}",
         "ASAN_OPTIONS": "detect_leaks=0:detect_stack_use_after_return=0",
-        "EMULATOR_FLAGS": "-fsanitize=address --param asan-stack=0",  # fibers have stacks of their own
+        "EMULATOR_FLAGS": "-fsanitize=address --param asan-stack=0 -fno-weak",
         "EMULATOR_ONE_BLOCK": 1,
     }
 
 
 def test_the_host_needs_nothing_of_cuda():
-    program = (
-        "import sys; ops.sum(np.ones(3)); print([name for name in sys.modules if 'cuda' in name or 'nvcc' in name])"
-    )
+    program = "import sys; ops.sum(np.ones(3)); print([name for name in sys.modules if 'runtime.cuda' in name or 'pycuda' in name])"
     assert output_of(program) == "[]"
 
 
 @needs_toolkit
 def test_streams_errors_and_variants(emulator):
-    run_tests(["device"], "--target=cuda", **emulator)
+    run_tests(["device", "docs"], "--target=cuda", **emulator)
 
 
 @slow

@@ -116,6 +116,10 @@ def run(op: str, plan: Plan, inputs: Sequence[Array], outputs: Sequence[Array]) 
     """Runs a plan on arrays that it suits. Outputs that overlap other operands go through new arrays."""
     operands = (*inputs, *outputs)
     status = plan.run(plan.address, id(operands))
+    if status == Status.NO_TRANSPOSER:
+        for size in {array.itemsize for array in operands}:
+            plan.add_transposer(size)
+        status = plan.run(plan.address, id(operands))
     if status == Status.OVERLAP:
         apart = [empty_like(out, out.dtype) for out in outputs]
         run(op, plan, inputs, apart)

@@ -17,11 +17,11 @@ from kgen.toolchain.sources import Reader
 
 _ffi = _cffi_backend.FFI()
 
-# The runtime is compiled by whoever calls first, so only what touches elements is fully optimised.
+# The runtime is compiled by whoever calls first, and it only plans and copies, so it is barely optimised.
 RUNTIME_UNITS = (
-    Unit([f"runtime/{name}.c" for name in ("pool", "layout", "tiles", "map", "numpy")], ["-O1"]),
-    Unit([f"runtime/{name}.c" for name in ("fold", "reduce", "scan", "diag", "mesh")], ["-O1"]),
-    Unit(["runtime/copy.c", "runtime/indices.c"]),
+    Unit([f"runtime/{name}.c" for name in ("pool", "layout", "tiles", "map", "numpy")], ["-Og"]),
+    Unit([f"runtime/{name}.c" for name in ("fold", "reduce", "scan", "diag", "mesh")], ["-Og"]),
+    Unit(["runtime/copy.c", "runtime/indices.c"], ["-O1"]),
 )
 
 
@@ -35,6 +35,7 @@ class Status(IntEnum):
     BAD_SHAPE = 4
     BAD_INDEX = 5
     BAD_TYPE = 6
+    NO_TRANSPOSER = 7
 
 
 class SharedLibrary:
@@ -74,21 +75,31 @@ def load_sources(label: str, sources: Mapping[str, str], units: Sequence[Unit]) 
 class Entries(NamedTuple):
     run: Callable[[int, int], int]  # takes the arrays alone, and trusts them
     try_run: Callable[[int, int], int]  # takes a call's arguments as they came
+    add_transposer: Callable[[int], None]  # for elements of that size
 
 
 class Runtime:
     """The entry points in numpy.c. Each takes a `Binding`'s address and the `id` of a tuple of arrays."""
 
-    def __init__(self, library: SharedLibrary) -> None:
+    def __init__(self, library: SharedLibrary, read: Reader) -> None:
+        self._library, self._read = library, read
+
         def entry(family: str, *more: str) -> Any:
             return library.symbol(f"kgen_numpy_{family}", f"int(*)({', '.join(['intptr_t'] * 2 + [*more])})")
 
-        self.map = Entries(entry("map"), entry("try_map"))
-        self.fold = Entries(entry("fold"), entry("try_fold"))
+        self.map = Entries(entry("map"), entry("try_map"), self._add_transposer)
+        self.fold = Entries(entry("fold"), entry("try_fold"), self._add_transposer)
         self.diag: Callable[[int, int, int], int] = entry("diag", "int")
         self.mesh: Callable[[int, int, bytes], int] = entry("mesh", "char *")
         _check_layout(library)
         threads.register_pool(library.symbol("kgen_set_num_threads", "void(*)(int)"))
+
+    def _add_transposer(self, size: int) -> None:
+        unit = Unit(["runtime/transposer.c"], [f"-DKGEN_ELEMENT_BYTES={size}"])
+        built = load_sources(f"transposer{size}", compiler.with_headers(unit.paths, self._read), [unit])
+        self._library.symbol("kgen_set_transposer", "void(*)(int, void *)")(
+            size, built.symbol("kgen_transpose_elements")
+        )
 
 
 _runtimes: dict[SharedLibrary, Runtime] = {}
@@ -99,7 +110,7 @@ def load_runtime(read: Reader) -> Runtime:
     sources = compiler.with_headers((path for unit in RUNTIME_UNITS for path in unit.paths), read)
     library = load_sources("runtime", sources, RUNTIME_UNITS)
     if library not in _runtimes:
-        _runtimes.setdefault(library, Runtime(library))
+        _runtimes.setdefault(library, Runtime(library, read))
     return _runtimes[library]
 
 
@@ -143,8 +154,8 @@ class Binding:
 class Plan:
     """What a call has come down to, for the next one like it."""
 
-    __slots__ = ("address", "binding", "results", "run", "try_run")
+    __slots__ = ("add_transposer", "address", "binding", "results", "run", "try_run")
 
     def __init__(self, entries: Entries, binding: Binding, results: Sequence[np.dtype]) -> None:
-        self.run, self.try_run = entries
+        self.run, self.try_run, self.add_transposer = entries
         self.binding, self.address, self.results = binding, binding.address, results

@@ -89,7 +89,7 @@ def measure(work: Workload) -> float:
         f"| {work.group} | {work.name} | {cells} | {min(times[1:]) / times[0]:.2f} | {copy / times[0]:.0%} |",
         flush=True,
     )
-    return min(times[1:]) / times[0]
+    return float(min(times[1:]) / times[0])
 
 
 def main() -> None:

@@ -13,6 +13,7 @@ extern const kgen_fold_kernel kgen_argmax_float32, kgen_sum_float32, kgen_sum_fl
     kgen_cumsum_float32_exclusive_reverse;
 extern const kgen_diag_kernel kgen_diag_float32;
 extern const kgen_mesh_kernel kgen_incr_mesh_indexing_float32;
+extern kgen_transposer kgen_transpose_elements;
 
 #define CHECK(condition)                                     \
     if (!(condition)) {                                      \
@@ -117,6 +118,7 @@ static void *check_all(void *seed)
 int main(void)
 {
     kgen_set_num_threads(4);
+    kgen_set_transposer(4, kgen_transpose_elements);
     check_all((void *)1);
     pthread_t other;
     CHECK(!pthread_create(&other, NULL, check_all, (void *)2));

@@ -99,6 +99,11 @@ class Device:
             finally:
                 self._context.pop()
 
+    def adopt_thread(self) -> None:
+        """Gives this thread the context if it has none, as CUDA's runtime does. GPUArray's methods need one."""
+        if not ask("cuCtxGetCurrent"):
+            call("cuCtxSetCurrent", self._context.handle)
+
     def check_owns(self, op: str, address: int) -> None:
         if ask("cuPointerGetAttribute", _CONTEXT, address) not in (0, self._context.handle):
             advice = "import pycuda.autoprimaryctx in place of pycuda.autoinit"

@@ -1,10 +1,15 @@
 #include "copy.h"
 
-#include "kgen/transpose.h"
+#include "kgen/isa.h"
 
 typedef struct {
     int64_t extent, to, from;  // steps in bytes
 } leg;
+
+static kgen_transposer *_Atomic transposers[8 + 1];
+
+void kgen_set_transposer(int element_bytes, kgen_transposer *transposer) { transposers[element_bytes] = transposer; }
+bool kgen_has_transposer(int element_bytes) { return transposers[element_bytes]; }
 
 // memcpy, without a call for a short row.
 KGEN_INLINE void copy_bytes(char *to, const char *from, int64_t n)
@@ -28,11 +33,9 @@ KGEN_INLINE void copy_bytes(char *to, const char *from, int64_t n)
 
 KGEN_INLINE void copy_elements(char *to, const char *from, leg outer, leg inner, int size)
 {
-    if (inner.to == size && outer.from == size) {
-        if (inner.extent >= KGEN_VECTOR_BYTES / size)
-            kgen_transpose(to, outer.to, from, inner.from, inner.extent, outer.extent, size, true);
-        else
-            kgen_transpose(to, outer.to, from, inner.from, inner.extent, outer.extent, size, false);
+    kgen_transposer *transpose = transposers[size];
+    if (transpose && inner.to == size && outer.from == size) {
+        transpose(to, outer.to, from, inner.from, inner.extent, outer.extent);
         return;
     }
     if (inner.extent < 8 && outer.extent > inner.extent) {

@@ -19,6 +19,8 @@ void kgen_pack(char *buffer, char *array, const kgen_box *box, kgen_format forma
 // This one may change the buffer.
 void kgen_unpack(char *array, char *buffer, const kgen_box *box, kgen_format format, int size, char *spare);
 
+bool kgen_has_transposer(int element_bytes);
+
 static inline bool kgen_is_plain(kgen_format format) { return !format.convert && !format.swapped; }
 
 // The size of an array's own elements.

@@ -175,6 +175,8 @@ kgen_status kgen_map(const kgen_map_kernel *kernel, const kgen_array *arrays)
     kgen_follow(&call.rows, signature->inputs, call.tiling.data);
     kgen_merge(&call.rows);
     plan_tiles(&call);
+    if (kgen_lacks_transposer(&call.tiling))
+        return KGEN_NO_TRANSPOSER;
     call.streams = should_stream(&call);
 
     const int64_t tasks = call.rows.pieces * call.along.pieces;

@@ -116,6 +116,8 @@ kgen_status kgen_reduce(const kgen_fold_kernel *kernel, const kgen_array *arrays
     kgen_plan_fold(fold, kernel, arrays, axes);
     if (fold->slots.size == 0)
         return KGEN_OK;
+    if (kgen_lacks_transposer(&fold->tiling))
+        return KGEN_NO_TRANSPOSER;
 
     call.chunks = 1;
     if (kgen_needs_split(fold, FEW_PIECES))

@@ -14,6 +14,7 @@ typedef enum {
     KGEN_BAD_SHAPE,  // an input doesn't broadcast to the output
     KGEN_BAD_INDEX,
     KGEN_BAD_TYPE,
+    KGEN_NO_TRANSPOSER,  // a large call needs one for the size of an operand's elements
 } kgen_status;
 
 // How an array's elements differ from those that the kernel takes or gives.
@@ -37,7 +38,12 @@ typedef struct {
     bool is_signed;
 } kgen_index;
 
+// to[c][r] = from[r][c]. Steps are the bytes between rows. See transposer.c.
+typedef void kgen_transposer(char *to, int64_t to_step, const char *from, int64_t from_step, int64_t rows,
+                             int64_t columns);
+
 void kgen_set_num_threads(int threads);
+void kgen_set_transposer(int element_bytes, kgen_transposer *transposer);
 
 // `arrays` holds the inputs, which broadcast, and then the outputs. Bit i of `axes` says that axis i
 // is part of B. A reduction's outputs have those axes with an extent of 1, or not at all.

@@ -84,6 +84,8 @@ kgen_status kgen_scan(const kgen_fold_kernel *kernel, const kgen_array *arrays, 
     kgen_plan_fold(fold, kernel, arrays, axes);
     if (fold->slots.size == 0 || fold->range.size == 0)
         return KGEN_OK;
+    if (kgen_lacks_transposer(&fold->tiling))
+        return KGEN_NO_TRANSPOSER;
 
     const bool shares = kgen_needs_split(fold, MAX_SHARED_PIECES);
     call.own_states = kgen_plan_scratch(&fold->tiling, (1 + shares) * fold->state_bytes);

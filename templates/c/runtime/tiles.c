@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+enum { FEW_TO_TRANSPOSE = 4096 };
+
 // What an input's buffer holds. A broadcast operand's next tile is often the same.
 typedef struct {
     const char *source;
@@ -39,6 +41,20 @@ bool kgen_plan_access(kgen_tiling *tiling, kgen_steps steps, int64_t width)
     if (tiling->pitch % 64 == 0 && tiling->rows->largest > 1)
         tiling->pitch += 16;
     return tiling->stages;
+}
+
+bool kgen_lacks_transposer(const kgen_tiling *tiling)
+{
+    if (!tiling->stages || tiling->rows->size * tiling->along->size < FEW_TO_TRANSPOSE)
+        return false;
+    for (int k = 0; k < tiling->operands; k++) {
+        const bool is_output = k >= tiling->signature->inputs;
+        const int size = kgen_stored_size(tiling->arrays[k].format, tiling->signature->itemsize[k], is_output);
+        const bool crosses = tiling->along->turned || kgen_distance(kgen_last_axis(tiling->along), k) != (uint64_t)size;
+        if (tiling->access[k].staged && crosses && !kgen_has_transposer(size))
+            return true;
+    }
+    return false;
 }
 
 int64_t kgen_plan_scratch(kgen_tiling *tiling, int64_t extra)

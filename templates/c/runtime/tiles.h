@@ -35,6 +35,9 @@ void kgen_start_tiling(kgen_tiling *tiling, const kgen_signature *signature, con
 // staged and padded. Returns `stages`.
 bool kgen_plan_access(kgen_tiling *tiling, kgen_steps steps, int64_t width);
 
+// Whether a staged operand would be much slower for want of one.
+bool kgen_lacks_transposer(const kgen_tiling *tiling);
+
 // Lays out a worker's scratch, and returns where `extra` bytes for the caller start in it.
 int64_t kgen_plan_scratch(kgen_tiling *tiling, int64_t extra);
 

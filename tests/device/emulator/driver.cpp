@@ -96,6 +96,8 @@ CUresult cuDevicePrimaryCtxRelease(CUdevice) { return CUDA_SUCCESS; }
 CUresult cuCtxCreate(CUcontext *context, CUctxCreateParams *, unsigned, CUdevice) { return cuCtxPushCurrent(*context = new CUctx_st); }
 CUresult cuCtxPushCurrent(CUcontext context) ANYWHERE(contexts.stack[contexts.depth++] = context)
 CUresult cuCtxPopCurrent(CUcontext *context) IN_CONTEXT(*context = current(), contexts.depth--)
+CUresult cuCtxGetCurrent(CUcontext *context) ANYWHERE(*context = current())
+CUresult cuCtxSetCurrent(CUcontext context) ANYWHERE(contexts.depth -= contexts.depth > 0, cuCtxPushCurrent(context))
 CUresult cuCtxGetDevice(CUdevice *device) IN_CONTEXT(*device = 0)
 CUresult cuCtxSynchronize() IN_CONTEXT(waits++, finish_all())
 
