@@ -8,7 +8,7 @@ import argparse
 import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +24,8 @@ import kgen  # noqa: E402
 
 Array = np.ndarray[Any, Any]
 
-CHUNK = 1 << 13
+CHUNK = 1 << 15
+mp.mp.dps = 30
 INEXACT = [name for name, mode in reference.ELEMWISE.items() if mode.ulps]
 
 # Elsewhere NumPy's extended precision is the reference for float64.
@@ -69,11 +70,15 @@ def inputs(dtype: np.dtype, arity: int, step: int) -> Iterator[list[Array]]:
         yield [rng.permutation(np.concatenate(kinds)) for kinds in choices]
 
 
+@cache
+def _own_ops() -> Any:
+    return kgen.load(Path(__file__).with_suffix(".toml"))
+
+
 def _might_exceed(worst: float, actual: Array, expected: Array) -> Array:
     """Rules most float32 results out more quickly than their errors can be worked out."""
-    binade = np.maximum((expected.view(np.uint64) & np.uint64(0x7FF << 52)).view(np.float64), 2.0**-126)
-    harmless = (abs(actual - expected) < binade * (worst * 2.0**-23)) | (actual == expected)
-    return np.flatnonzero(~(harmless | (np.isnan(actual) & np.isnan(expected))))
+    binade = (expected.view(np.uint64) & np.uint64(0x7FF << 52)).view(np.float64)
+    return np.flatnonzero(_own_ops().might_exceed(actual, expected, binade, worst))
 
 
 def worst_error(name: str, dtype: np.dtype, step: int) -> float:
@@ -82,7 +87,7 @@ def worst_error(name: str, dtype: np.dtype, step: int) -> float:
     is_slow = dtype == np.float64 and name in IN_MPMATH
     for operands in inputs(dtype, mode.arity, step * (1024 if is_slow else 1)):
         actual = getattr(kgen.ops, name)(*operands)
-        with np.errstate(all="ignore"), mp.workdps(30):
+        with np.errstate(all="ignore"):
             expected = reference.exact(mode, *operands).astype(
                 np.longdouble if dtype == np.float64 else np.float64, copy=False
             )

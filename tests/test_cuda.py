@@ -39,8 +39,8 @@ def sanitized(emulator):
 
 
 def test_the_host_needs_nothing_of_cuda():
-    program = "import sys; ops.sum(np.ones(3)); print([name for name in sys.modules if 'runtime.cuda' in name or 'pycuda' in name])"
-    assert output_of(program) == "[]"
+    program = "import sys; ops.sum(np.ones(3)); print({'kgen.runtime.cuda', 'pycuda'} & set(sys.modules))"
+    assert output_of(program) == "set()"
 
 
 @needs_toolkit

@@ -1,10 +1,10 @@
 """Calls of reductions and scans."""
 
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy import ndarray
 
 from kgen.plan import promotion, shapes
 from kgen.plan.kernels import SHORT_LIMIT, Kernel, widening
@@ -17,7 +17,6 @@ from kgen.spec.dtypes import DType
 from kgen.spec.model import Fold, Reduce, Scan
 
 _MAX_PLANS = 256  # for one op; they hold shapes, of which a program may have any number
-_MAX_GUESS = 1 << 16  # elements of a result that is allocated before its plan is known to fit
 
 
 class _Options(NamedTuple):
@@ -54,13 +53,14 @@ class _FoldCall:
         self._library, self._spec, self._promote = library, spec, promote
         self._plans: dict[tuple[object, ...], _Plan] = {}
         self._arity = len(spec.args)
-        # The last plans, with `out` and without. C is quicker to see if one fits again.
-        self._recent: list[_Plan | None] = [None, None]
+        # Plans that are likely to fit a call. C is quicker than Python to see if one does.
+        self._guesses: dict[tuple[object, ...], _Plan] = {}
 
     def __call__(self, *operands: Any) -> Any:
         """Takes the op's arguments, its options in the order of its signature, and `out`."""
-        out = operands[-1]
-        plan = self._recent[out is None]
+        x, out = operands[0], operands[-1]
+        hint = (x.shape, id(x.dtype), id(operands[self._arity]), out is None) if type(x) is ndarray else None
+        plan = self._guesses.get(hint) if hint else None
         if plan and out is not None:
             if not plan.try_run(plan.address, id(operands)):
                 return out
@@ -68,7 +68,7 @@ class _FoldCall:
             ready = (*operands[:-1], np.empty(plan.shape, plan.results[0]))
             if not plan.try_run(plan.address, id(ready)):
                 return ready[-1] if plan.shape else ready[-1][()]
-        return self._checked(operands)
+        return self._checked(operands, hint)
 
     def kernel(self, *operands: Any) -> Kernel:
         inputs, options, targets = self._normalise(operands)
@@ -77,7 +77,7 @@ class _FoldCall:
     def _options(self, *values: Any) -> _Options:
         raise NotImplementedError
 
-    def _checked(self, operands: Sequence[Any]) -> Any:
+    def _checked(self, operands: Sequence[Any], hint: tuple[object, ...] | None) -> Any:
         inputs, options, targets = self._normalise(operands)
         given, out = operands[self._arity : -1], operands[-1]
         if device.is_used(self._spec.name, inputs, targets):
@@ -91,11 +91,9 @@ class _FoldCall:
         if not plan:
             plan = self._plan(inputs, options, targets, given)
         if key:
-            if len(self._plans) >= _MAX_PLANS:
-                self._plans.clear()
-            self._plans[key] = plan
-            is_small = math.prod(plan.shape) <= _MAX_GUESS or out is not None
-            self._recent[out is None] = plan if len(plan.results) == 1 and is_small and not plan.flattens else None
+            _keep(self._plans, key, plan)
+        if key and hint and len(plan.results) == 1 and not plan.flattens:
+            _keep(self._guesses, hint, plan)
         results = targets or [np.empty(plan.shape, dtype) for dtype in plan.results]
         if not plan.flattens:
             arrays.run(self._spec.name, plan, inputs, results)
@@ -185,6 +183,12 @@ class _FoldCall:
         plan = _Plan(self._library.runtime.fold, binding, results)
         plan.shape, plan.flattens = shape, flattens
         return plan
+
+
+def _keep(plans: dict[tuple[object, ...], _Plan], key: tuple[object, ...], plan: _Plan) -> None:
+    if len(plans) >= _MAX_PLANS:
+        plans.clear()
+    plans[key] = plan
 
 
 def _key(operands: Sequence[Array], options: Sequence[Any]) -> tuple[object, ...] | None:

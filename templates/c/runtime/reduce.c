@@ -8,7 +8,7 @@
 enum {
     FEW_PIECES = 32,
     MAX_CHUNKS = 128,
-    MIN_CHUNK = 256,  // of B: the chunks' states stay small beside the input
+    CHUNK_TO_STATE = 128,  // a chunk has at least so many times the bytes of its state
 };
 
 typedef struct {
@@ -119,9 +119,12 @@ kgen_status kgen_reduce(const kgen_fold_kernel *kernel, const kgen_array *arrays
     if (kgen_lacks_transposer(&fold->tiling))
         return KGEN_NO_TRANSPOSER;
 
-    call.chunks = 1;
-    if (kgen_needs_split(fold, FEW_PIECES))
-        call.chunks = kgen_max(1, kgen_min(kgen_min(MAX_CHUNKS, fold->range.pieces), fold->range.size / MIN_CHUNK));
+    call.chunks = kgen_needs_split(fold, FEW_PIECES) ? kgen_min(MAX_CHUNKS, fold->range.pieces) : 1;
+    if (call.chunks > 1) {
+        const int64_t row_bytes = fold->range.size * signature->itemsize[0];
+        const int64_t slot_bytes = kernel->state_bytes / signature->lanes;
+        call.chunks = kgen_max(1, kgen_min(call.chunks, row_bytes / (CHUNK_TO_STATE * slot_bytes)));
+    }
     call.results_bytes = (fold->vectors + 1) * signature->lanes * 8;
     call.own_states = kgen_plan_scratch(&fold->tiling,
                                         fold->state_bytes + (signature->outputs + 1) * call.results_bytes);
