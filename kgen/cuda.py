@@ -24,7 +24,7 @@ def to_device(x: ArrayLike, device: int = 0) -> Any:
     with driver.device(device).current("to_device"):
         from pycuda.gpuarray import GPUArray
 
-        array = GPUArray(host.shape, host.dtype)
+        array = GPUArray(host.shape, host.dtype, driver.device(device).allocate)
         if host.size:
             driver.pycuda().memcpy_htod(array.gpudata, host.reshape(-1).view(np.uint8))
     return array

@@ -28,12 +28,12 @@ def emulator(tmp_path_factory):
 
 @pytest.fixture
 def sanitized(emulator):
-    """Fibers have stacks of their own, and the static variables of templates are guarded only if not weak."""
+    """Stacks are not guarded, since fibers have their own."""
     library = subprocess.check_output(["g++", "-print-file-name=libasan.so"], text=True).strip()
     return emulator | {
         "LD_PRELOAD": f"{library} {emulator['LD_PRELOAD']}",
         "ASAN_OPTIONS": "detect_leaks=0:detect_stack_use_after_return=0",
-        "EMULATOR_FLAGS": "-fsanitize=address --param asan-stack=0 -fno-weak",
+        "EMULATOR_FLAGS": "-fsanitize=address --param asan-stack=0",
         "EMULATOR_ONE_BLOCK": 1,
     }
 

@@ -4,6 +4,7 @@ These run with `--target cuda`, on a GPU or, from test_cuda.py, in the emulator.
 """
 
 import ctypes.util
+import gc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -139,13 +140,15 @@ def test_there_and_back():
         assert_same(to_host(to_device(host)), host)
 
 
-def test_many_python_threads():
-    x = to_device(X)
-    results = [to_device(np.float32(0)) for _ in range(16)]
-    scratch = [to_device(X) for _ in results]
+def test_many_python_threads_and_their_memory():
+    x, device = to_device(X), driver.device(0)
+    gc.collect()
+    before = len(device._blocks)
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda n: ops.sum(ops.add(x, n, scratch[n]), out=results[n]), range(16)))
-    assert [to_host(result) for result in results] == [66 + 12 * n for n in range(16)]
+        totals = pool.map(lambda n: to_host(ops.sum(ops.add(x, n))), range(16))
+    assert list(totals) == [66 + 12 * n for n in range(16)]
+    assert len(device._blocks) == before
+    assert_same(x.copy().T.get(), X.T)
 
 
 @pytest.mark.parametrize("wide", [False, True])
@@ -178,7 +181,7 @@ def test_mixed_dtypes_and_strides_take_one_launch(launched):
 
 def test_out_of_memory():
     x = to_device(np.ones(1 << 20))
-    with pytest.raises(MemoryError, match="diag: the device is out of memory"):
+    with pytest.raises(MemoryError, match="the device is out of memory"):
         ops.diag(x)
     assert to_host(ops.sum(x)) == 1 << 20
 

@@ -82,6 +82,7 @@ BAD_CALLS = [
     (lambda out: ops.set_mesh_indexing(out, X, {0: [0]}), ValueError, r"value, of shape \(2, 3\).*\(1, 3\)"),
     (lambda out: ops.set_mesh_indexing(out.view("i8"), 0.5, {}), TypeError, "cannot store the value"),
     (lambda out: ops.set_mesh_indexing(out.view("u1"), -1, {}), OverflowError, "set_mesh_indexing: .*-1"),
+    (lambda out: ops.set_mesh_indexing(out.view("u1"), [300], {}), OverflowError, "set_mesh_indexing: 300"),
     (lambda out: ops.set_mesh_indexing(frozen(out), 1, {}), ValueError, "data is read-only"),
     (lambda out: ops.set_mesh_indexing([1, 2], 1, {}), TypeError, "data must be an array, not list"),
     (lambda out: ops.incr_mesh_indexing(X > 0, True, {}), TypeError, "incr_mesh_indexing: cannot take bool"),

@@ -165,6 +165,12 @@ def test_expressions_mean_what_they_do_in_numpy(load, dtype):
             assert_same(actual, eval(text, names))
 
 
+def test_a_cast_rounds_a_16_bit_float(load):
+    expressions = ["x + y - x", "dtype(x + y) - x", "float32(y) * float16(0.1)"]
+    op = load(f'[elemwise.f]\ndtypes = "float16"\nargs = ["x", "y"]\nexpr = {expressions}').f
+    assert [result.item() for result in op(np.array([2048], np.float16), 1)] == [1, 0, np.float16(0.1)]
+
+
 def test_a_specs_text_never_becomes_code(load, tmp_path):
     doc = 'a */ b """ c {{ 1 / 0 }} \\\n#error d ??/\n\\N é\\'
     ops = load(f"""

@@ -55,7 +55,10 @@ class ElemwiseCall:
         plan, out = self._plans.get(_types(operands)), operands[-1]
         if plan and len(plan.results) == 1:
             self._recent[out is None] = None if plan.scalars else plan
-            ready = _with_scalars(self._spec.name, operands, plan.scalars) if plan.scalars else operands
+            try:
+                ready = _with_scalars(self._spec.name, operands, plan.scalars) if plan.scalars else operands
+            except OverflowError:  # a comparison can still be made, in a wider dtype
+                return self._checked(operands[:-1], out)
             if out is None:
                 ready = (*ready[:-1], self._allocate(ready[:-1], plan.results[0]))
             if not plan.run(plan.address, id(ready)):

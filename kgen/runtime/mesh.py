@@ -105,7 +105,9 @@ class ScatterCall(_MeshCall):
             given = arrays.from_number(op, given, dtype.numpy)
         value = arrays.as_array(op, given)
         if isinstance(given, list | tuple) and (value.size == 0 or (value.dtype.kind == "i" and dtype.kind == "u")):
-            value = np.array(given, dtype.numpy)  # a list has no dtype of its own to insist on
+            for extreme in (value.min(initial=0), value.max(initial=0)):
+                arrays.from_number(op, int(extreme), dtype.numpy)  # raises if it doesn't fit
+            value = value.astype(dtype.numpy)  # a list has no dtype of its own to insist on
         arrays.check_cast(op, arrays.dtype_of(value.dtype), data.dtype, "the value", "data")
         if not shapes.broadcasts_to(value.shape, selection.shape):
             shape = selection.shape

@@ -142,7 +142,7 @@ class Scope:
             return self.graph.where(*args)
         if name == "dtype" or name in DTYPES:
             check_arity(name, 1, args)
-            return self.graph.cast(args[0], DTYPES.get(name, self.dtype))
+            return self.graph.rounded(args[0], DTYPES.get(name, self.dtype))
         if name in FUNCTIONS:
             check_arity(name, FUNCTIONS[name].arity, args)
             return self.graph.call(name, *args)

@@ -119,6 +119,16 @@ class Graph:
             return self._settled[node, dtype]
         return self.node("cast", (node,), dtype)
 
+    def rounded(self, node: Node, dtype: DType) -> Node:
+        """A cast that the author wrote. It rounds a 16-bit float, which is otherwise held in float32."""
+        cast = self.cast(node, dtype)
+        if dtype.working == dtype or cast.op == "cast":
+            return cast
+        if cast.is_const:
+            with np.errstate(over="ignore"):
+                return self.node("const", (), dtype, float(dtype.numpy.type(cast.value)))
+        return self.node("cast", (cast,), dtype)
+
     def _settle(self, node: Node, dtype: DType) -> Node:
         """Give a type to an expression of literals and uniforms."""
         if node.op == "uniform":

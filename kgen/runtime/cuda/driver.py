@@ -3,7 +3,7 @@
 import atexit
 import ctypes
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
@@ -73,6 +73,15 @@ def _translated_errors(op: str) -> Iterator[None]:
         raise CudaError(f"{op}: {error}") from None
 
 
+class _Address(int):
+    """Device memory that lasts as long as this number."""
+
+    free: Callable[[int], None]
+
+    def __del__(self) -> None:
+        self.free(self)
+
+
 class Device:
     """Whatever PyCUDA owns on it is kept here, to be freed with the context pushed: without, PyCUDA aborts."""
 
@@ -85,6 +94,8 @@ class Device:
         self.threads: int = device.multiprocessor_count * device.max_threads_per_multiprocessor
         self.functions: dict[object, Any] = {}
         self.streams: dict[object, Any] = {}
+        self._pool: Any = None
+        self._blocks: dict[int, Any] = {}
         self._context = device.retain_primary_context()
         # PyCUDA's destructor would detach the context, which other libraries share, so it must never run.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._context))
@@ -99,8 +110,29 @@ class Device:
             finally:
                 self._context.pop()
 
+    def allocate(self, size: int) -> int:
+        """The allocator of the GPUArrays that kgen makes, for use on the default stream.
+
+        PyCUDA's own waits for the device when it frees, and cannot free from another thread.
+        """
+        from pycuda.tools import DeviceMemoryPool
+
+        with self.current("allocating"):
+            if self._pool is None:
+                self._pool = DeviceMemoryPool()
+            block = self._pool.allocate(size)
+            self._blocks[int(block)] = block
+            address = _Address(int(block))
+        address.free = self._free
+        return address
+
+    def _free(self, address: int) -> None:
+        if address in self._blocks:  # none is once the process is exiting
+            with self.current("freeing"):
+                self._blocks.pop(address).free()
+
     def adopt_thread(self) -> None:
-        """Gives this thread the context if it has none, as CUDA's runtime does. GPUArray's methods need one."""
+        """Gives this thread the context if it has none, as CUDA's runtime does. A GPUArray's views need one."""
         if not ask("cuCtxGetCurrent"):
             call("cuCtxSetCurrent", self._context.handle)
 
@@ -113,6 +145,8 @@ class Device:
         with suppress(CudaError), self.current("exit"):
             self.functions.clear()
             self.streams.clear()
+            self._blocks.clear()
+            self._pool = None
 
 
 _devices: dict[int, Device] = {}

@@ -34,12 +34,12 @@ def current_stream(array: DeviceArray) -> int:
     return 0 if handle == LEGACY_STREAM else int(handle)
 
 
-def empty_like(array: DeviceArray, shape: tuple[int, ...], dtype: np.dtype) -> Any:
-    """A C-ordered array of the same library, from that library's allocator, on the same device."""
+def empty_like(array: DeviceArray, shape: tuple[int, ...], dtype: np.dtype, device: driver.Device) -> Any:
+    """A C-ordered array of the same library, on the same device."""
     module, owner = sys.modules[array.library], array.owner
     if array.library == "torch":
         return module.empty(shape, dtype=getattr(module, dtype.name), device=owner.device)
     if array.library == "cupy":
         with owner.device:
             return module.empty(shape, dtype)
-    return module.GPUArray(shape, dtype, owner.allocator)
+    return module.GPUArray(shape, dtype, device.allocate)

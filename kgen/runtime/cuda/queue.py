@@ -44,7 +44,7 @@ class Queue:
 
     def result(self, shape: tuple[int, ...], dtype: np.dtype) -> DeviceArray:
         """A new array of the caller's kind."""
-        array = recognise(self.op, libraries.empty_like(self._lead, shape, dtype))
+        array = recognise(self.op, libraries.empty_like(self._lead, shape, dtype, self.device))
         assert array
         return array
 

@@ -125,6 +125,7 @@ CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char byte, size_t size, CUstre
 IN_CONTEXT(resolve(stream)->add([=] { std::memset((void *)to, byte, size); }))
 CUresult cuMemcpyHtoD(CUdeviceptr to, const void *from, size_t size) IN_CONTEXT(finish(0), std::memcpy((void *)to, from, size))
 CUresult cuMemcpyDtoH(void *to, CUdeviceptr from, size_t size) IN_CONTEXT(waits++, finish(0), std::memcpy(to, (void *)from, size))
+CUresult cuMemcpyDtoD(CUdeviceptr to, CUdeviceptr from, size_t size) IN_CONTEXT(finish(0), std::memcpy((void *)to, (void *)from, size))
 
 CUresult cuStreamCreate(CUstream *stream, unsigned) IN_CONTEXT(streams.insert(*stream = new CUstream_st))
 CUresult cuStreamDestroy(CUstream stream) IN_CONTEXT(finish(stream))

@@ -2,7 +2,7 @@
 #pragma once
 
 #define __device__
-#define __global__
+#define __global__ __attribute__((externally_visible))
 #define __grid_constant__
 #define __forceinline__ inline
 #define __launch_bounds__(threads)
