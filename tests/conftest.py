@@ -7,7 +7,7 @@ import tempfile
 
 import pytest
 import samples
-from device.harness import OnDevice
+from device.harness import OnDevice, allocate_exactly
 
 import kgen
 from kgen.cli import main
@@ -18,6 +18,7 @@ TARGETED = {"ops", "targeted"}
 def pytest_addoption(parser):
     parser.addoption("--fuzz-cases", type=int, default=3000, help="how many random calls test_fuzz.py makes")
     parser.addoption("--target", choices=["c", "cuda"], default="c", help="where the conformance tests run their ops")
+    parser.addoption("--exact-memory", action="store_true", help="on a device, allocate without pools")
     parser.addoption("--whole", action="store_true", help="other toolchains run all the cases, and not a sample")
     parser.addoption("--one-in", type=int, default=1, metavar="N", help="run a fixed sample of each test's cases")
 
@@ -34,6 +35,8 @@ def pytest_collection_modifyitems(config, items):
 
 def pytest_configure(config):
     """Unless a cache is named, a run starts cold, in a folder that its workers share."""
+    if config.getoption("--exact-memory"):
+        allocate_exactly()
     samples.ODD_BYTES = config.getoption("--target") == "c"
     if "KGEN_CACHE_DIR" not in os.environ:
         folder = tempfile.TemporaryDirectory(prefix="kgen-tests-")

@@ -85,7 +85,7 @@ def assert_same(actual, expected):
 
 def python(*arguments, cwd=None, wait=True, timeout=600, **settings):
     """Runs Python with kgen on its path. A setting of None is taken out of the environment."""
-    paths = [str(ROOT), str(ROOT / "tests"), os.environ.get("PYTHONPATH")]
+    paths = [str(ROOT), str(ROOT / "tests"), str(ROOT / "scripts"), os.environ.get("PYTHONPATH")]
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, paths)), **settings}
     environment = {name: str(value) for name, value in environment.items() if value is not None}
     command = [sys.executable, *map(str, arguments)]

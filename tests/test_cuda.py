@@ -59,7 +59,8 @@ def test_conformance(emulator, pytestconfig, names):
 @slow
 @needs_toolkit
 def test_under_the_address_sanitizer(sanitized):
-    run_tests(["axis", "indexing", "fuzz"], "--target=cuda", "--one-in=16", "--fuzz-cases=200", "-s", **sanitized)
+    options = ["--target=cuda", "--exact-memory", "--one-in=16", "--fuzz-cases=200", "-s"]
+    run_tests(["axis", "indexing", "fuzz"], *options, **sanitized)
 
 
 def planted(tmp_path, header, old, new, call, settings):
@@ -73,7 +74,8 @@ def planted(tmp_path, header, old, new, call, settings):
     assert old in path.read_text()
     path.write_text(path.read_text().replace(old, new))
     program = f"""
-import numpy as np, kgen.cuda as cuda, planted.ops as ops
+import numpy as np, kgen.cuda as cuda, planted.ops as ops, device.harness
+device.harness.allocate_exactly()
 x = np.arange(400_001)
 print(all(np.array_equal(cuda.to_host(ops.{call}(cuda.to_device(x))), np.{call}(x)) for _ in range(3)))
 """

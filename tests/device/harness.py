@@ -8,6 +8,7 @@ import re
 import subprocess
 from collections.abc import Mapping
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 from build_pycuda import cuda_headers
@@ -37,6 +38,13 @@ def build_emulator(folder):
 
 def is_emulated():
     return hasattr(ctypes.CDLL(None), "emulator_waits")
+
+
+def allocate_exactly():
+    """Does without the pools, whose rounded-up blocks would hide a small overrun from a sanitizer."""
+    import pycuda.tools
+
+    pycuda.tools.DeviceMemoryPool = lambda: SimpleNamespace(allocate=driver.pycuda().mem_alloc)
 
 
 def view_of(base, offset, shape, strides, dtype):
