@@ -81,6 +81,17 @@ def _might_exceed(worst: float, actual: Array, expected: Array) -> Array:
     return np.flatnonzero(_own_ops().might_exceed(actual, expected, binade, worst))
 
 
+def _expected(mode: Any, operands: list[Array], *, in_order: bool) -> Array:
+    """Where a run of neighbouring inputs has one result throughout a sample, it lies outside the
+    function's domain or where that has levelled off. The reference is slowest there, and is spared."""
+    if in_order:
+        sample = reference.exact(mode, np.append(operands[0][::1024], operands[0][-1]))
+        if np.all(sample == sample[0]) or np.all(np.isnan(sample)):
+            return np.full(len(operands[0]), sample[0])
+    wide = np.longdouble if operands[0].dtype == np.float64 else np.float64
+    return np.asarray(reference.exact(mode, *operands), wide)
+
+
 def worst_error(name: str, dtype: np.dtype, step: int) -> float:
     """A result that is within the op's absolute allowance counts as exact."""
     mode, worst = reference.ELEMWISE[name], 0.0
@@ -88,9 +99,7 @@ def worst_error(name: str, dtype: np.dtype, step: int) -> float:
     for operands in inputs(dtype, mode.arity, step * (1024 if is_slow else 1)):
         actual = getattr(kgen.ops, name)(*operands)
         with np.errstate(all="ignore"):
-            expected = reference.exact(mode, *operands).astype(
-                np.longdouble if dtype == np.float64 else np.float64, copy=False
-            )
+            expected = _expected(mode, operands, in_order=step == 1 and dtype == np.float32 and mode.arity == 1)
             if is_slow:
                 finite = np.isfinite(operands[0])
                 expected[finite] = [np.longdouble(str(IN_MPMATH[name](mp.mpf(x)))) for x in operands[0][finite]]

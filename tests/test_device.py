@@ -225,4 +225,4 @@ context.pop()
 
 
 def test_source_for_device_arrays():
-    assert "KGEN_KERNEL kgen_cumsum_float32_long_rows" in kgen.source(ops.cumsum, to_device(X), axis=1, target="cuda")
+    assert "KGEN_KERNEL kgen_cumsum_float32_rows" in kgen.source(ops.cumsum, to_device(X), axis=1, target="cuda")

@@ -5,7 +5,7 @@
 #define __global__ __attribute__((externally_visible))
 #define __grid_constant__
 #define __forceinline__ inline
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 
 // The address sanitizer doesn't guard thread-local variables, so with it blocks run one at a time.
 #ifdef __SANITIZE_ADDRESS__
