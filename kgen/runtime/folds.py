@@ -55,14 +55,18 @@ class _FoldCall:
         self._arity = len(spec.args)
         # Plans that are likely to fit a call. C is quicker than Python to see if one does.
         self._guesses: dict[tuple[object, ...], _Plan] = {}
+        self._recent: _Plan | None = None  # of the last call with `out`
 
     def __call__(self, *operands: Any) -> Any:
         """Takes the op's arguments, its options in the order of its signature, and `out`."""
-        x, out = operands[0], operands[-1]
+        x, out, plan = operands[0], operands[-1], self._recent
+        if plan and out is not None and not plan.try_run(plan.address, id(operands)):
+            return out
         hint = (x.shape, id(x.dtype), id(operands[self._arity]), out is None) if type(x) is ndarray else None
         plan = self._guesses.get(hint) if hint else None
         if plan and out is not None:
             if not plan.try_run(plan.address, id(operands)):
+                self._recent = plan
                 return out
         elif plan:
             ready = (*operands[:-1], np.empty(plan.shape, plan.results[0]))
