@@ -28,12 +28,15 @@ def emulator(tmp_path_factory):
 
 @pytest.fixture
 def sanitized(emulator):
-    """Stacks are not guarded, since fibers have their own."""
+    """Stacks are not guarded, since fibers have their own, and shared arrays only in a whole program.
+
+    That flag is for here alone: where shared arrays are thread-local, kernels built with it corrupt the heap.
+    """
     library = subprocess.check_output(["g++", "-print-file-name=libasan.so"], text=True).strip()
     return emulator | {
         "LD_PRELOAD": f"{library} {emulator['LD_PRELOAD']}",
         "ASAN_OPTIONS": "detect_leaks=0:detect_stack_use_after_return=0",
-        "EMULATOR_FLAGS": "-fsanitize=address --param asan-stack=0",
+        "EMULATOR_FLAGS": "-fsanitize=address --param asan-stack=0 -fwhole-program",
         "EMULATOR_ONE_BLOCK": 1,
     }
 
