@@ -1,4 +1,4 @@
-"""kgen turns short op specs into specialised C and CUDA, and calls those from Python.
+"""kgen turns short op specs, and NumPy-style functions, into specialised C and CUDA, and calls those from Python.
 
 `from kgen import ops` gives the built-in ops. This module's names, `kgen.ops`, `kgen.cuda` and the
 command line are the public interface; the subpackages are not.
@@ -7,20 +7,38 @@ command line are the public interface; the subpackages are not.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from kgen.api import load, source
+from kgen.api import fuse, load, source
+from kgen.fusion.errors import TraceError
 from kgen.runtime.threads import get_num_threads, set_num_threads
 from kgen.spec.errors import SpecError
 from kgen.toolchain.errors import BuildError
 
 if TYPE_CHECKING:
     from kgen import cuda, ops
+    from kgen.spec.declared import Elemwise, Reduce, Scan
 
-__version__ = "0.1.0"
-__all__ = ["BuildError", "SpecError", "cuda", "get_num_threads", "load", "ops", "set_num_threads", "source"]
+__version__ = "0.2.0"
+__all__ = [
+    "BuildError",
+    "Elemwise",
+    "Reduce",
+    "Scan",
+    "SpecError",
+    "TraceError",
+    "cuda",
+    "fuse",
+    "get_num_threads",
+    "load",
+    "ops",
+    "set_num_threads",
+    "source",
+]
 
 
 def __getattr__(name: str) -> Any:
-    """These are imported on first use, since many programs need neither."""
+    """These are imported on first use, since many programs need none of them."""
     if name in ("cuda", "ops"):
         return import_module(f"kgen.{name}")
+    if name in ("Elemwise", "Reduce", "Scan"):
+        return getattr(import_module("kgen.spec.declared"), name)
     raise AttributeError(f"module 'kgen' has no attribute {name!r}")

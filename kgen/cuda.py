@@ -10,6 +10,7 @@ from kgen.runtime.cuda import driver, elemwise, queue
 from kgen.runtime.cuda.driver import CudaError
 from kgen.runtime.cuda.tracker import deferred_errors
 from kgen.runtime.device import DeviceArray, dense_strides
+from kgen.runtime.library import builtin
 
 __all__ = ["CudaError", "deferred_errors", "to_device", "to_host"]
 
@@ -36,7 +37,7 @@ def to_host(x: Any) -> np.ndarray[Any, Any]:
     if type(array) is not DeviceArray:
         raise TypeError(f"to_host: expected an array on a device, not {type(x).__name__}")
     host = np.empty(array.shape, array.dtype)
-    with queue.open_queue("to_host", [array]) as work:
+    with queue.open_queue("to_host", builtin(), [array]) as work:
         if host.size:
             is_dense = array.strides == dense_strides(array.shape, array.dtype.itemsize)
             dense = array if is_dense else elemwise.copy(work, array)

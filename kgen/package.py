@@ -2,13 +2,13 @@
 
 import os
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from kgen import resources
 from kgen.plan.kernels import Kernel
-from kgen.runtime.library import Library
-from kgen.spec import catalog, loader
+from kgen.runtime.library import Library, builtin, library_of
+from kgen.spec import loader
 from kgen.spec.errors import shorten, unknown
 from kgen.spec.model import Computation, Diag, Elemwise, Fold, Mesh, Reduce, Spec
 from kgen.stamp import FORMAT_VERSION
@@ -26,40 +26,48 @@ class Package(dict[str, Any]):
 
     def __missing__(self, name: str) -> Any:
         by_mode = {"elemwise": _ElemwiseByMode, "reduce": _ReduceByMode}.get(name)
-        call = by_mode(self.library) if by_mode else _call(self.library, self.library.catalog.specs[name])
+        call = by_mode(self.library) if by_mode else call_of(self.library, self.library.catalog.specs[name])
         return self.setdefault(name, call.__call__)
 
 
 def open_builtin() -> Package:
-    return Package(Library(catalog.builtin()))
+    return Package(builtin())
 
 
 def open_folder(module_file: str) -> Package:
     """The package in which `module_file` lies."""
     folder = os.path.dirname(os.path.abspath(module_file))
     try:
-        manifest = tomllib.loads(resources.read_text(folder, "manifest.toml").removeprefix("\ufeff"))
-        version = manifest["format"]
-        if version > FORMAT_VERSION:
-            raise ImportError(
-                f"{folder} has package format {version}, but this kgen reads {FORMAT_VERSION}; upgrade kgen"
-            )
-        files = [loader.read(os.path.join(folder, "specs", name)) for name in manifest["specs"]]
+        files = [loader.read(os.path.join(folder, "specs", name)) for name in read_manifest(folder)["specs"]]
     except (OSError, KeyError, TypeError, tomllib.TOMLDecodeError) as error:
         raise ImportError(f"{folder} is incomplete ({error!r}); run `kgen generate` for it again") from None
-    return Package(Library(catalog.Catalog(files), folder))
+    return Package(library_of(tuple(files), folder))
 
 
-def _call(library: Library, spec: Spec, *, promote: bool = True) -> Any:
+def read_manifest(folder: str) -> dict[str, Any]:
+    manifest = tomllib.loads(resources.read_text(folder, "manifest.toml").removeprefix("\ufeff"))
+    if (version := manifest["format"]) > FORMAT_VERSION:
+        raise ImportError(f"{folder} has package format {version}, but this kgen reads {FORMAT_VERSION}; upgrade kgen")
+    return manifest
+
+
+def fused(function: Callable[..., Any], module_file: str) -> Callable[..., Any]:
+    """The same function, running the kernels of the package in which `module_file` lies."""
+    from kgen.fusion.function import Fused
+
+    return Fused(function, os.path.dirname(os.path.abspath(module_file)))
+
+
+def call_of(library: Library, spec: Spec, *, promote: bool = True) -> Any:
     """A family's code is imported only if it is used, which shortens a program's start."""
     if isinstance(spec, Elemwise):
         from kgen.runtime.elemwise import ElemwiseCall
 
-        return ElemwiseCall(library, spec, promote=promote)
+        return ElemwiseCall(library, spec, promote)
     if isinstance(spec, Fold):
         from kgen.runtime.folds import ReduceCall, ScanCall
 
-        return (ReduceCall if isinstance(spec, Reduce) else ScanCall)(library, spec, promote=promote)
+        return (ReduceCall if isinstance(spec, Reduce) else ScanCall)(library, spec, promote)
     if isinstance(spec, Diag):
         from kgen.runtime.diag import DiagCall
 
@@ -77,7 +85,7 @@ class _ByMode:
 
     def __init__(self, library: Library) -> None:
         self._modes = {
-            spec.megdnn: (spec, _call(library, spec, promote=False))
+            spec.megdnn: (spec, call_of(library, spec, promote=False))
             for spec in library.catalog
             if isinstance(spec, Computation) and spec.family == self.family and spec.megdnn
         }
@@ -90,6 +98,10 @@ class _ByMode:
         call, operands = self._resolve(*values)
         kernel: Kernel = call.kernel(*operands)
         return kernel
+
+    def memory(self, *values: Any) -> Any:
+        call, operands = self._resolve(*values)
+        return call.memory(*operands)
 
     def _resolve(self, mode: Any, *values: Any) -> tuple[Any, Sequence[Any]]:
         return self._find(mode)[1], values

@@ -1,6 +1,7 @@
 """Where kgen's own files lie."""
 
 import os
+import re
 
 PACKAGE = os.path.dirname(os.path.abspath(__file__))
 
@@ -8,6 +9,8 @@ PACKAGE = os.path.dirname(os.path.abspath(__file__))
 TEMPLATES = os.path.join(PACKAGE, "templates")
 if not os.path.isdir(TEMPLATES):
     TEMPLATES = os.path.join(os.path.dirname(PACKAGE), "templates")
+
+IN_PYTHON = "<specs in Python>"  # stands for the path of those that have no file
 
 
 def read_text(*path: str) -> str:
@@ -23,3 +26,11 @@ def files_under(folder: str) -> list[str]:
         for name in names
         if not parent.endswith("__pycache__")
     )
+
+
+def copy_name(path: str) -> str:
+    """The name of a spec file's copy in a package. That of a Python file can be imported."""
+    stem, suffix = os.path.splitext("in_python.toml" if path == IN_PYTHON else os.path.basename(path))
+    kept = "_" if suffix == ".py" else "._-"
+    name = "".join(character if character.isalnum() or character in kept else "_" for character in stem)
+    return "_" * (suffix == ".py" and not name.isidentifier()) + name + re.sub(r"[^\w.-]", "_", suffix)

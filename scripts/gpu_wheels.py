@@ -15,7 +15,7 @@ ROOT = Path(__file__).resolve().parents[1]
 
 # kgen's, PyCUDA's and the tests' needs. They are named one by one so that NumPy stays out.
 PACKAGES = """cffi pycparser filelock jinja2 markupsafe ml_dtypes platformdirs pytools mako siphash24 typing_extensions
-    pytest iniconfig packaging pluggy pygments pytest-xdist execnet mpmath"""
+    pytest iniconfig packaging pluggy pygments pytest-xdist execnet mpmath tomli_w"""
 
 
 def main() -> None:

@@ -4,6 +4,7 @@ import os
 import random
 import sys
 import tempfile
+from types import SimpleNamespace
 
 import pytest
 import samples
@@ -77,6 +78,12 @@ def targeted(pytestconfig):
 @pytest.fixture(scope="session")
 def ops(generated_ops, targeted):
     return targeted(generated_ops)
+
+
+@pytest.fixture
+def fuse(targeted):
+    """`kgen.fuse`, for the target under test."""
+    return lambda function: targeted(SimpleNamespace(f=kgen.fuse(function))).f
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from device import harness
-from samples import output_of, python, run_tests
+from samples import ROOT, output_of, python, run_tests
 
 from kgen.cli import main
 from kgen.toolchain import nvcc
@@ -48,12 +48,12 @@ def test_the_host_needs_nothing_of_cuda():
 
 @needs_toolkit
 def test_streams_errors_and_variants(emulator):
-    run_tests(["device", "docs"], "--target=cuda", **emulator)
+    run_tests(["device", "docs", "check"], "--target=cuda", **emulator)
 
 
 @slow
 @needs_toolkit
-@pytest.mark.parametrize("names", ["megengine elemwise", "axis indexing", "user_specs hard_cases fuzz"])
+@pytest.mark.parametrize("names", ["megengine elemwise", "axis indexing", "user_specs hard_cases fuzz", "fuse"])
 def test_conformance(emulator, pytestconfig, names):
     cases = 3000 if pytestconfig.getoption("--whole") else 600
     run_tests(names.split(), "--target=cuda", f"--fuzz-cases={cases}", **emulator)
@@ -63,7 +63,7 @@ def test_conformance(emulator, pytestconfig, names):
 @needs_toolkit
 def test_under_the_address_sanitizer(sanitized):
     options = ["--target=cuda", "--exact-memory", "--one-in=16", "--fuzz-cases=200", "-s"]
-    run_tests(["axis", "indexing", "fuzz"], *options, **sanitized)
+    run_tests(["axis", "indexing", "fuzz", "fuse"], *options, **sanitized)
 
 
 def planted(tmp_path, header, old, new, call, settings):
@@ -116,10 +116,33 @@ def test_the_sanitizer_catches_an_overrun_of(sanitized, tmp_path, header, old, n
 def test_building_ahead_of_time_needs_no_driver(tmp_path):
     command = ["-m", "kgen", "generate", "--ops=abs", "--dtypes=int8", "--target=cuda", "--build"]
     settings = {"cwd": tmp_path, "KGEN_CACHE_DIR": tmp_path / "cache"}
-    assert "2 binaries" in python(*command, "--arch=sm_90,sm_75", **settings).stdout
-    assert [path.read_bytes()[:4] for path in (tmp_path / "cache").rglob("*.cubin")] == [b"\x7fELF"] * 2
+    assert "for sm_90, sm_75" in python(*command, "--arch=sm_90,sm_75", **settings).stdout
+    assert [path.read_bytes()[:4] for path in (tmp_path / "generated/bin").glob("*/abs*.cubin")] == [b"\x7fELF"] * 2
     assert re.search("cannot compile .*sm_11.*Unsupported", python(*command, "--arch=sm_11", **settings).stderr, re.S)
     assert ".entry kgen_abs_float32_contiguous" in python("-m", "kgen", "show", "abs", "--target=cuda", "--asm").stdout
+
+
+@needs_toolkit
+def test_a_built_package_needs_no_nvcc(emulator, tmp_path):
+    program = "from slim import ops; print(kgen.cuda.to_host(ops.{}(kgen.cuda.to_device([-1]))))"
+    arch = output_of("print(kgen.cuda.driver.device(0).arch)", **emulator)
+    flags = ["--ops=abs,negate", "--dtypes=int64", "--target=cuda", "--build", f"--arch={arch}"]
+    assert python("-m", "kgen", "generate", "-o", tmp_path / "slim", *flags, **emulator).returncode == 0
+    next((tmp_path / "slim/bin").glob("*/negate*")).unlink()
+    bare = emulator | {"cwd": tmp_path, "PATH": tmp_path, "CUDA_HOME": None, "CUDA_PATH": None}
+    assert output_of(program.format("abs"), **bare) == "[1]"
+    message = python("-c", "import kgen; " + program.format("negate"), **bare).stderr
+    assert f"--add negate_int64 --target cuda --arch {arch}" in message
+
+
+@slow
+@needs_toolkit
+def test_nvcc_compiles_fused_kernels(tmp_path):
+    scripts = [ROOT / f"examples/{name}.py" for name in ("layers", "gated_recurrence")]
+    flags = ["--dtypes=float32", "--add=softmax(float16)", "--add=layer_norm(bfloat16, float32, float64)"]
+    done = python("-m", "kgen", "generate", *scripts, *flags, "--target=cuda", "--build", "--arch=sm_90", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert len(list(tmp_path.glob("generated/bin/sm_90/softmax*.cubin"))) == 8
 
 
 @slow

@@ -1,6 +1,7 @@
 """Seeded random cases over shapes, strides, axes, dtypes and threads. See fuzz.py."""
 
 import fuzz
+import graphs
 import pytest
 
 SHARDS = 2
@@ -11,3 +12,9 @@ SHARDS = 2
 def test_agrees_with_numpy(ops, pytestconfig, family, shard):
     for seed in range(shard, pytestconfig.getoption("--fuzz-cases") // len(fuzz.FAMILIES), SHARDS):
         fuzz.run_case(ops, family, seed)
+
+
+@pytest.mark.parametrize("shard", range(SHARDS))
+def test_fused_programs_agree_with_numpy(fuse, pytestconfig, shard):
+    for seed in range(shard, pytestconfig.getoption("--fuzz-cases") // 60, SHARDS):
+        graphs.run_case(fuse, seed)

@@ -157,18 +157,10 @@ def test_a_failed_compile_shows_the_message_and_the_source(generate, folder, tmp
     assert "oops" in Path(re.search(r"Error: cannot compile (.*)", done.stderr)[1]).read_text()
 
 
-def test_build_fills_the_cache(generate, folder, tmp_path):
-    settings = {"KGEN_CACHE_DIR": tmp_path / "cache", "KGEN_LOG": 1, "cwd": folder.parent}
-    flags = ["-o", folder, "--ops", "add", "--dtypes", "f4", "--target", "c", "--build"]
-    assert python("-m", "kgen", "generate", *flags, **settings).stderr.count("kgen: built") == 2
-    done = python("-c", "import numpy, my_ops.ops as o; print(o.add(numpy.float32(1), 1))", **settings)
-    assert (done.stdout, done.stderr.count("kgen: built")) == ("2.0\n", 0)
-
-
 def test_a_package_of_a_newer_format_says_so(generate, folder):
     generate()
-    edit(folder / "manifest.toml", "format = 1", "format = 99")
-    assert "format 99, but this kgen reads 1; upgrade" in python("-c", "import my_ops.ops", cwd=folder.parent).stderr
+    edit(folder / "manifest.toml", "format = 2", "format = 99")
+    assert "format 99, but this kgen reads 2; upgrade" in python("-c", "import my_ops.ops", cwd=folder.parent).stderr
 
 
 def test_a_package_passes_the_type_checker(generate, folder):

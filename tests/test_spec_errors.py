@@ -1,5 +1,6 @@
 """A mistake in a spec is a SpecError that says where, and whatever loads also compiles."""
 
+import dataclasses
 import random
 import re
 
@@ -43,6 +44,8 @@ MISTAKES = [
     (FOLD + 'commutative = "yes"', "expected true or false"),
     (FOLD + "shapes = [{ A = 2 }]", "shapes: unknown extent 'A'"),
     (FOLD + 'read = { s = "x" }', "it has the fields s, but init has value"),
+    (FOLD + "ranges.y = [0, 1]", "ranges: unknown argument 'y'"),
+    (FOLD + "ranges.x = [1, 0]", "ranges: expected the lowest and the highest value"),
     ("version = 2\n" + MAP, "reads spec format 1, not 2; upgrade kgen"),
     (MAP + "#" * (1 << 20), "at most 1048576 bytes"),
 ]
@@ -61,6 +64,25 @@ def test_files_as_editors_save_them(tmp_path, encoding):
     function = kgen.load(tmp_path / "ops.toml").f
     assert "dtypes: float32, float64, int16." in function.__doc__
     assert function(np.int16(5)) == (5, 2)
+
+
+def test_specs_built_in_python():
+    low = kgen.Reduce(name="low", dtypes=[np.float32, "int"], args="x", init="highest", apply="minimum(a, b)")
+    assert kgen.load(low).low(np.float32([3, 1])) == 1
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        low.name = "high"
+    for changes, message in [
+        ({"apply": "minimun(a, b)"}, r"\[reduce.low\]: apply: unknown function 'minimun'; did you mean 'minimum'"),
+        ({"apply": min}, "apply: expected text, a number, a list or a dict"),
+        ({"init": None}, "init: this key is missing"),
+        ({"name": "a b"}, "not a usable name"),
+    ]:
+        with pytest.raises(kgen.SpecError, match=message):
+            kgen.load(dataclasses.replace(low, **changes))
+    with pytest.raises(kgen.SpecError, match="used twice"):
+        kgen.load([low, low])
+    with pytest.raises(TypeError, match=r"expected a kgen\.Elemwise"):
+        kgen.load(3)
 
 
 def mutations(seed):

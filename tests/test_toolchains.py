@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -11,12 +12,13 @@ import numpy as np
 import pytest
 from samples import ROOT, python, run_tests
 
+from kgen.cli import main
 from kgen.toolchain import compiler, isa
 
 pytestmark = pytest.mark.toolchains
 
-KERNEL_TESTS = ["elemwise", "axis", "indexing", "user_specs", "hard_cases", "accuracy", "fuzz"]
-SKELETON_TESTS = ["axis", "indexing", "user_specs", "fuzz"]
+KERNEL_TESTS = ["elemwise", "axis", "indexing", "user_specs", "hard_cases", "accuracy", "fuzz", "fuse"]
+SKELETON_TESTS = ["axis", "indexing", "user_specs", "fuzz", "fuse"]
 
 
 def library(name):
@@ -50,27 +52,40 @@ def test_the_address_sanitizer_sees_a_kernels_overrun():
     assert "AddressSanitizer" in python("-c", program, **settings).stderr
 
 
-def build_driver(generated_ops, folder, *command):
-    """native/driver.c with the runtime and the kernels that it names."""
-    sources = Path(generated_ops.__file__).parent / "c"
-    driver = ROOT / "tests/native/driver.c"
-    kernels = [path for path in sources.glob("*/*/*.c") if f"kgen_{path.stem}," in driver.read_text().replace(";", ",")]
-    files = [driver, *(sources / "runtime").glob("*.c"), *kernels]
-    flags = [*compiler.FLAGS, "-Wall", "-Wextra", "-Werror", f"-I{sources}", f"-I{sources}/include"]
-    subprocess.run([*command, *flags, *files, "-pthread", "-lm", "-o", folder / "driver"], check=True)
+def build_driver(folder, *command):
+    """native/driver.c with the C library of the kernels that it calls."""
+    script = ROOT / "examples/layers.py"
+    specs = [*(ROOT / "kgen/spec/builtin").glob("*.toml"), script]
+    ops = "add,tanh,sin,argmax,sum,cumsum,diag,mesh_indexing,batched_incr_mesh_indexing,incr_mesh_indexing,softmax"
+    flags = [f"--ops={ops}", "--dtypes=float32", "--add=floor_div_int8", "--add=negate_float16", "--target=c"]
+    assert main(["generate", *map(str, specs), *flags, "-o", str(folder / "package")]) == 0
+    sources = folder / "package/c"
+    files = [sources / path for path in re.findall(r"^  (\S+\.c)$", (sources / "CMakeLists.txt").read_text(), re.M)]
+    flags = [*compiler.FLAGS, "-Wall", "-Wextra", "-Werror", f"-I{sources}/api", f"-I{sources}/include"]
+    subprocess.run(
+        [*command, *flags, ROOT / "tests/native/driver.c", *files, "-pthread", "-lm", "-o", folder / "driver"],
+        check=True,
+    )
     return folder / "driver"
 
 
-def test_thread_sanitizer(generated_ops, tmp_path):
-    driver = build_driver(generated_ops, tmp_path, "gcc", "-fsanitize=thread", "-g")
+def test_the_c_library_under_the_address_sanitizer(tmp_path):
+    sanitizers = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+    driver = build_driver(tmp_path, "gcc", *sanitizers, *isa.chosen().flags)
+    done = subprocess.run([driver], capture_output=True, text=True, env={"ASAN_OPTIONS": "detect_leaks=0"})
+    assert (done.stdout, done.stderr) == ("all right\n", "")
+
+
+def test_thread_sanitizer(tmp_path):
+    driver = build_driver(tmp_path, "gcc", "-fsanitize=thread", "-g")
     fixed_addresses = ["setarch", "-R"] if subprocess.run(["setarch", "-R", "true"]).returncode == 0 else []
     done = subprocess.run([*fixed_addresses, driver], capture_output=True, text=True)
     assert (done.stdout, done.stderr) == ("all right\n", "")
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the other tests run on it natively")
-def test_aarch64(generated_ops, tmp_path):
-    driver = build_driver(generated_ops, tmp_path, "aarch64-linux-gnu-gcc", "-static")
+def test_aarch64(tmp_path):
+    driver = build_driver(tmp_path, "aarch64-linux-gnu-gcc", "-static")
     assert subprocess.check_output(["qemu-aarch64", driver], text=True) == "all right\n"
 
 
@@ -88,17 +103,3 @@ def test_no_kernel_has_a_warning(generated_ops, command):
 
 def test_the_coefficients_are_what_the_script_fits():
     assert python(ROOT / "scripts/fit_coefficients.py", "--check").returncode == 0
-
-
-def test_the_wheel_works_outside_the_checkout(tmp_path):
-    assert python("-m", "venv", tmp_path / "env").returncode == 0
-    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-
-    def run(program, *arguments):
-        return subprocess.check_output([tmp_path / "env/bin" / program, *arguments], cwd=tmp_path, env=environment)
-
-    run("pip", "install", "-q", ROOT, "numpy==2.0.*" if platform.python_version_tuple()[1] in ("11", "12") else "numpy")
-    run("kgen", "generate", "--ops", "cumsum", "-o", "mine")
-    assert (
-        run("python", "-c", "import kgen, mine.ops; print(mine.ops.cumsum([1, 2]), kgen.ops.exp(0))") == b"[1 3] 1.0\n"
-    )

@@ -4,8 +4,9 @@ import argparse
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from kgen.spec import catalog, loader, programs
+from kgen.spec import dtypes
 from kgen.spec.catalog import Catalog
+from kgen.spec.dtypes import DType
 from kgen.spec.errors import unknown
 from kgen.spec.model import Computation, Spec
 
@@ -32,13 +33,25 @@ def add_command(
     return command
 
 
-def open_catalog(paths: Sequence[str]) -> Catalog:
-    """The specs in those files, or the built-in ones."""
-    if not paths:
-        return catalog.builtin()
-    specs = Catalog(map(loader.read, paths))
-    programs.check(specs)
-    return specs
+def add_filters(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--ops", type=listed, metavar="A,B", help="only these ops")
+    command.add_argument("--dtypes", type=listed, metavar="A,B", help="only these dtypes or groups")
+
+
+def listed(text: str) -> list[str]:
+    if names := text.replace(",", " ").split():
+        return names
+    raise argparse.ArgumentTypeError("expected names with commas between them")
+
+
+def chosen_dtypes(specs: Catalog, ops: Sequence[str] | None, names: Sequence[str] | None) -> dict[Spec, list[DType]]:
+    """What `--ops` and `--dtypes` leave."""
+    named = {find_spec(specs, name) for name in ops or ()}
+    wanted = {dtype for name in names or dtypes.DTYPES for dtype in dtypes.select(name)}
+    for spec in (spec for spec in specs if spec in named and wanted.isdisjoint(spec.dtypes)):
+        raise UsageError(f"{spec.name} has none of those dtypes; it takes {', '.join(map(str, spec.dtypes))}")
+    chosen = {spec: [dtype for dtype in spec.dtypes if dtype in wanted] for spec in specs if spec in named or not named}
+    return {spec: kept for spec, kept in chosen.items() if kept}
 
 
 def find_spec(specs: Catalog, name: str) -> Spec:

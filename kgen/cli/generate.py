@@ -3,46 +3,69 @@
 import argparse
 import os
 import re
-from itertools import product
+import tomllib
 
-from kgen.cli.build import build
-from kgen.cli.common import Commands, UsageError, add_command, find_spec, open_catalog
+from kgen.cli import build
+from kgen.cli.common import Commands, UsageError, add_command, add_filters, listed
+from kgen.cli.selection import Selection
+from kgen.cli.specs import open_specs
 from kgen.emit import folder, package
-from kgen.plan.kernels import INDICES, TARGETS, Kernel, kernels_of
+from kgen.package import read_manifest
+from kgen.plan.kernels import INDICES, TARGETS
 from kgen.runtime.library import Library
-from kgen.spec import dtypes
-from kgen.spec.catalog import Catalog
 from kgen.spec.errors import unknown
+from kgen.spec.model import CASTS
+from kgen.toolchain import isa
 
 
 def add_commands(commands: Commands) -> None:
     examples = (
         "my_ops.toml -o my_ops",
         "--ops add,argmax --dtypes float32,int8",
-        "--check",
+        "layers.py -o layers --add 'rms_norm(float32[8, 64], float32[64])'",
+        "--only used.json -o slim --build",
+        "-o slim --build --add exp_float64",
         "--target cuda --build --arch sm_90",
+        "--check",
     )
     command = add_command(commands, "generate", generate, *examples)
-    command.add_argument("specs", nargs="*", metavar="SPEC", help="spec files (default: the built-in specs)")
+    files = "spec files, and Python files with fused functions (default: the built-in specs)"
+    command.add_argument("specs", nargs="*", metavar="SPEC", help=files)
     command.add_argument("-o", "--output", default="generated", metavar="FOLDER", help="default: generated")
-    command.add_argument("--ops", type=_names, metavar="A,B", help="only these ops")
-    command.add_argument("--dtypes", type=_names, metavar="A,B", help="only these dtypes or groups")
-    command.add_argument("--target", type=_targets, default=list(TARGETS), metavar="c,cuda", help="default: both")
-    command.add_argument("--build", action="store_true", help="also compile the kernels, into the cache")
+    add_filters(command)
+    command.add_argument("--only", metavar="TRACE", help="only the kernels in a file that KGEN_TRACE has collected")
+    more = "also this kernel, or this call of a fused function; with no SPEC, a package keeps what it has"
+    command.add_argument("--add", action="append", default=[], metavar="KERNEL", help=more)
+    command.add_argument("--target", type=_targets, metavar="c,cuda", help="default: both")
+    command.add_argument("--build", action="store_true", help="also compile it, so that it runs with no compiler")
+    command.add_argument("--isa", type=_levels, metavar="avx2,...", help="what --build compiles C for; default: all")
     command.add_argument("--arch", type=_archs, metavar="sm_90,...", help="what --build compiles CUDA for")
     command.add_argument("--check", action="store_true", help="write nothing; exit 1 if the folder is stale")
     command.add_argument("--force", action="store_true", help="also replace generated files that were edited")
 
 
 def generate(options: argparse.Namespace) -> int:
-    """write a package of kernels and their Python functions"""
-    output, specs = options.output, open_catalog(options.specs)
+    """write a package of kernels, with Python functions and a C library"""
+    output = options.output
     if os.path.lexists(output) and not os.path.isdir(output):
         raise UsageError(f"{output} is not a folder")
-    if options.arch and not options.build:
-        raise UsageError("--arch says what --build compiles for; add --build")
-    kernels = _chosen_kernels(specs, options.ops, options.dtypes, options.target)
-    files = package.package_files(specs, kernels)
+    if (options.arch or options.isa) and not options.build:
+        raise UsageError(f"--{'arch' if options.arch else 'isa'} says what --build compiles for; add --build")
+    is_given = options.specs or options.ops or options.dtypes or options.only
+    extends = options.add and not is_given and os.path.exists(os.path.join(output, "manifest.toml"))
+    selection = _as_it_is(output) if extends else _chosen(options)
+    for label in options.add:
+        targets = options.target or (["c"] if extends or options.only else list(TARGETS))
+        for target in [each for each in targets if selection.has(label, each)] or targets:
+            if label != "runtime":  # which every package has
+                selection.add(label, target)
+    if options.build and not options.only and not extends:
+        selection.add_conversions()
+    contents = selection.contents()
+    if not contents.kernels:
+        raise UsageError("there is nothing to generate: the specs hold no op with those dtypes")
+
+    files = package.package_files(contents)
     changes = folder.compare(output, files, package.SUBFOLDERS)
     if options.check:
         if stale := changes.written + changes.removed + changes.foreign:
@@ -56,46 +79,59 @@ def generate(options: argparse.Namespace) -> int:
     if changes.edited and not options.force:
         raise UsageError(f"{output} holds edits that would be lost: {_some(changes.edited)}; --force discards them")
     folder.apply(output, files, changes)
+    ops = {
+        kernel.spec.fused or kernel.spec for kernel in contents.kernels if kernel.spec.file not in (CASTS, INDICES.file)
+    }
     counts = f"{len(changes.written)} files written, {len(changes.removed)} removed"
-    print(f"{output}: {len(kernels)} kernels of {len({kernel.spec for kernel in kernels} - {INDICES})} ops; {counts}")
+    print(f"{output}: {len(contents.kernels)} kernels of {len(ops)} ops; {counts}")
+
+    library = Library(contents.catalog, output)
     if options.build:
-        build(Library(specs, output), kernels, options.arch)
+        build.build(
+            library, contents.kernels, options.isa, options.arch, needs_cuda=options.target is not None, extends=extends
+        )
+    build.remove_stale(library, contents.kernels)
     return 0
 
 
-def _chosen_kernels(
-    specs: Catalog, ops: list[str] | None, dtype_names: list[str] | None, targets: list[str]
-) -> list[Kernel]:
-    named = {find_spec(specs, name) for name in ops or ()}
-    wanted = {dtype for name in dtype_names or dtypes.DTYPES for dtype in dtypes.select(name)}
-    kernels: list[Kernel] = []
-    for spec in specs:
-        if spec in named and wanted.isdisjoint(spec.dtypes):
-            raise UsageError(f"{spec.name} has none of those dtypes; it takes {', '.join(map(str, spec.dtypes))}")
-        if spec in named or not named:
-            for target, dtype in product(targets, filter(wanted.__contains__, spec.dtypes)):
-                kernels += kernels_of(spec, dtype, target)
-    if not kernels:
-        raise UsageError("there is nothing to generate: the specs hold no op with those dtypes")
-    return list(dict.fromkeys(kernels))
+def _chosen(options: argparse.Namespace) -> Selection:
+    selection, targets = Selection(open_specs(options.specs)), options.target or list(TARGETS)
+    if options.only:
+        selection.by_trace(options.only, targets, options.ops, options.dtypes)
+    else:
+        selection.by_dtype(options.ops, options.dtypes, targets, options.add)
+    return selection
 
 
-def _names(text: str) -> list[str]:
-    if names := text.replace(",", " ").split():
-        return names
-    raise argparse.ArgumentTypeError("expected names with commas between them")
+def _as_it_is(output: str) -> Selection:
+    try:
+        manifest = read_manifest(output)
+        paths = [os.path.join(output, "specs", name) for name in (*manifest["specs"], *manifest.get("scripts", ()))]
+    except (ImportError, KeyError, TypeError, tomllib.TOMLDecodeError) as error:
+        raise UsageError(f"cannot add to {output}: {error}") from None
+    selection = Selection(open_specs(paths, copies=True))
+    selection.as_in(output, manifest.get("labels", {}))
+    return selection
 
 
 def _targets(text: str) -> list[str]:
-    for name in _names(text.lower()):
+    for name in listed(text.lower()):
         if name not in TARGETS:
             raise argparse.ArgumentTypeError(unknown("target", name, TARGETS))
-    return _names(text.lower())
+    return listed(text.lower())
+
+
+def _levels(text: str) -> list[isa.Isa]:
+    levels = {level.name: level for level in (*isa.of_this_architecture(), *isa.supported())}
+    for name in listed(text.lower()):
+        if name not in levels:
+            raise argparse.ArgumentTypeError(unknown("level for this architecture", name, levels))
+    return [levels[name] for name in listed(text.lower())]
 
 
 def _archs(text: str) -> list[str]:
-    if all(re.fullmatch(r"sm_\d+", name) for name in _names(text)):
-        return _names(text)
+    if all(re.fullmatch(r"sm_\d+", name) for name in listed(text)):
+        return listed(text)
     raise argparse.ArgumentTypeError(f"expected architectures such as sm_90, not {text!r}")
 
 

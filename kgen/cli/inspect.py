@@ -3,7 +3,8 @@
 import argparse
 import sys
 
-from kgen.cli.common import Commands, UsageError, add_command, find_spec, open_catalog
+from kgen.cli.common import Commands, UsageError, add_command, find_spec
+from kgen.cli.specs import open_specs
 from kgen.plan.kernels import TARGETS, Kernel
 from kgen.spec import dtypes
 from kgen.spec.dtypes import FLOAT32
@@ -27,7 +28,7 @@ def add_commands(commands: Commands) -> None:
 def list_ops(options: argparse.Namespace) -> int:
     """print each op with its kind, its MegDNN mode and its dtypes"""
     rows = [("op", "kind", "mode", "dtypes")]
-    for spec in sorted(open_catalog(options.spec), key=lambda spec: (spec.family, spec.name)):
+    for spec in sorted(open_specs(options.spec).catalog, key=lambda spec: (spec.family, spec.name)):
         mode = spec.megdnn if isinstance(spec, Computation) else ""
         rows.append((spec.name, spec.family, mode or "-", ", ".join(dtypes.abbreviate(spec.dtypes))))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
@@ -38,7 +39,7 @@ def list_ops(options: argparse.Namespace) -> int:
 
 def show(options: argparse.Namespace) -> int:
     """print a kernel's source"""
-    specs = open_catalog(options.spec)
+    specs = open_specs(options.spec).catalog
     spec = find_spec(specs, options.op)
     dtype = dtypes.named(options.dtype) if options.dtype else FLOAT32 if FLOAT32 in spec.dtypes else spec.dtypes[0]
     if dtype not in spec.dtypes:

@@ -1,5 +1,6 @@
 """The jinja2 environment."""
 
+import re
 from functools import cache
 from typing import Any
 
@@ -27,13 +28,21 @@ def _environment() -> jinja2.Environment:
         floats=[lanes.F32, lanes.F64],
         conversions=list(lanes.conversions()),
     )
-    environment.filters["each"] = _each
+    environment.filters.update(each=_each, scoped=_scoped)
     return environment
 
 
 def _each(items: list[Any], pattern: str, separator: str = ", ") -> str:
     """`pattern` for each item, joined. Its fields are the item's attributes."""
     return separator.join(pattern.format(**item._asdict()) for item in items)
+
+
+def _scoped(text: str, suffix: str) -> str:
+    """C with a suffix on each type and function that it defines, so that a file can hold it twice."""
+    types = re.findall(r"^typedef .* (\w+);$", text, re.MULTILINE)
+    functions = [rf"{name}(?=\()" for name in re.findall(r"^KGEN_INLINE \w+ (\w+)\(", text, re.MULTILINE)]
+    pattern = rf"//.*|\b({'|'.join(types + functions)})\b"
+    return re.sub(pattern, lambda match: f"{match[1]}_{suffix}" if match[1] else match[0], text)
 
 
 def render(template: str, /, **values: Any) -> str:

@@ -1,10 +1,12 @@
 """A spec's text as names and comments in C and CUDA, where it can never become code."""
 
-import os
 import re
 import textwrap
+from typing import Any
 
-from kgen.plan.kernels import Kernel
+from kgen.plan.kernels import TARGETS, Kernel
+from kgen.resources import copy_name
+from kgen.spec.dtypes import DType
 from kgen.spec.primitives import FUNCTIONS
 
 _KEYWORDS = """alignas alignof and_eq asm auto bitand bitor bool break case catch char compl concept const const_cast
@@ -15,7 +17,7 @@ _KEYWORDS = """alignas alignof and_eq asm auto bitand bitor bool break case catc
     typeid typename typeof union unix unsigned using virtual void volatile xor xor_eq"""
 _IN_TEMPLATES = """a absolute add b buffer call compute convert count done erfcinv fabs first floor_divide i last load
     map_row modulo multiply n negate normcdf out part places pow power r read result results row rows run s shift_left
-    shift_right state store stream_row streams subtract t total vectors wide"""
+    shift_right state store stream_row streams subtract t total vectors wide write column k known slot tile"""
 _TAKEN = {*_KEYWORDS.split(), *_IN_TEMPLATES.split(), *FUNCTIONS}
 _TAKEN |= {f"{name}f" for name in ("fabs", "normcdf", "pow", *FUNCTIONS)}
 _PLAIN = re.compile(r"(?!kgen|(v[fiu]|t|out|u?int|b?float|bool)\d+$|.*_(t|bool)$)[a-z]+\d*(_[a-z]+)*")
@@ -27,14 +29,31 @@ def local(given: str) -> str:
     return side + dot + (name if _PLAIN.fullmatch(name) and name not in _TAKEN else f"{name}_")
 
 
+def template(kernel: Kernel) -> str:
+    skeleton = "map" if kernel.spec.family == "elemwise" else kernel.spec.family
+    return f"{kernel.target}/{skeleton}.{TARGETS[kernel.target]}.j2"
+
+
+def numbered(program: Any) -> list[tuple[str, int, DType]]:
+    """The name, number and dtype of each operand of a program, the inputs first."""
+    named = [*((local(name), dtype) for name, dtype in program.inputs.items()), *program.outputs.items()]
+    return [(name, number, dtype) for number, (name, dtype) in enumerate(named)]
+
+
 def summary(kernel: Kernel) -> list[str]:
-    return textwrap.wrap(f"{kernel.spec.name} for {kernel.dtype}: {_as_comment(kernel.spec.doc)}".rstrip(": "), 96)
+    return described(f"{kernel.spec.fused or kernel.spec.name} for {kernel.dtype}", kernel.spec.doc)
 
 
-def origin(kernel: Kernel, template: str) -> str:
+def described(title: str, doc: str) -> list[str]:
+    """The lines of a comment."""
+    return textwrap.wrap(f"{title}: {_as_comment(doc)}".rstrip(": "), 96)
+
+
+def origin(kernel: Kernel) -> str:
     spec = kernel.spec
-    table = f"[{spec.table}] in {_as_comment(os.path.basename(spec.file))} and " if spec.table else ""
-    return f"{table}templates/{template}"
+    table = f"[{spec.table}] in {_as_comment(copy_name(spec.file))} and " if spec.table else ""
+    table = f"the fused function {spec.fused} and " if spec.fused else table
+    return f"{table}templates/{template(kernel)}"
 
 
 def _as_comment(text: str) -> str:

@@ -2,28 +2,46 @@
 
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from kgen import resources
 from kgen.emit import python
+from kgen.emit.c import api
 from kgen.emit.c import files as c
 from kgen.emit.cuda import files as cuda
-from kgen.plan.kernels import INDICES, TARGETS, Kernel
+from kgen.plan.kernels import TARGETS, Kernel
 from kgen.spec.catalog import Catalog
-from kgen.stamp import FORMAT_VERSION, stamp
+from kgen.spec.loader import SpecFile
+from kgen.spec.model import Spec
+from kgen.stamp import FORMAT_VERSION, body_of, stamp
 
 SUBFOLDERS = (*TARGETS, "specs")
+
+
+class Contents(NamedTuple):
+    catalog: Catalog
+    ops: Sequence[Spec]  # that get a function
+    kernels: Sequence[Kernel]
+    scripts: Mapping[SpecFile, Sequence[str]]  # Python files, with the names of their fused functions
+    labels: Mapping[str, Sequence[str]]  # by target, what the kernels' file names don't tell, such as fused calls
+    entries: Mapping[str, Kernel]  # the fused kernels that stand for a whole call, which C can make too
 
 
 def kernel_source(catalog: Catalog, kernel: Kernel) -> str:
     return (c.kernel_source if kernel.target == "c" else cuda.kernel_source)(catalog, kernel)
 
 
-def package_files(catalog: Catalog, kernels: Sequence[Kernel]) -> dict[str, str]:
+def package_files(contents: Contents) -> dict[str, str]:
     """Text by path. The Python module comes last, so that a first run that is cut short has none."""
+    catalog, kernels = contents.catalog, contents.kernels
     files = {f"{kernel.target}/{kernel.path}": kernel_source(catalog, kernel) for kernel in kernels}
     shared = [file for target in dict.fromkeys(kernel.target for kernel in kernels) for file in _shared(target)]
-    for path, origin, body in (*shared, *_python(catalog, kernels)):
+    if on_host := [kernel for kernel in kernels if kernel.target == "c"]:
+        runtime = [path.removeprefix("c/") for path, _, _ in shared if path.startswith("c/runtime/")]
+        callable_from_c = [kernel for kernel in on_host if not kernel.spec.fused or kernel.name in contents.entries]
+        shared += api.library_files(catalog, callable_from_c, runtime)
+    for path, origin, body in (*shared, *_python(contents)):
         files[path] = stamp(path, origin, body)
     return files
 
@@ -37,23 +55,27 @@ def _shared(target: str) -> Iterator[tuple[str, str, str]]:
             yield f"{target}/{path}", f"templates/{target}/{template}", body
 
 
-def _python(catalog: Catalog, kernels: Sequence[Kernel]) -> Iterator[tuple[str, str, str]]:
-    names: list[str] = []
-    for file in catalog.files:
-        name = "".join(character if character.isalnum() or character in "._-" else "_" for character in file.name)
-        names.append(name if name.lower() not in map(str.lower, names) else f"{len(names)}_{name}")
-        yield f"specs/{names[-1]}", name, file.text
-    manifest = f"format = {FORMAT_VERSION}\nspecs = {json.dumps(names, ensure_ascii=False)}\n"
-    yield "manifest.toml", "the specs", manifest
+def _python(contents: Contents) -> Iterator[tuple[str, str, str]]:
+    names: dict[SpecFile, str] = {}
+    for file in (*contents.catalog.files, *contents.scripts):
+        name = resources.copy_name(file.path)
+        names[file] = name if name.lower() not in map(str.lower, names.values()) else f"_{len(names)}_{name}"
+        yield f"specs/{names[file]}", name, body_of(file.text)
+    manifest = {
+        "format": FORMAT_VERSION,
+        "specs": [names[file] for file in contents.catalog.files],
+        "scripts": [names[file] for file in contents.scripts],
+        **{f"labels.{target}": labels for target, labels in contents.labels.items()},
+    }
+    lines = (f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in manifest.items())
+    yield "manifest.toml", "the specs", "".join(lines)
     yield "py.typed", "the specs", ""
     yield "__init__.py", "the specs", '"""A package of kernels. `from . import ops` gives their functions."""\n'
-    specs = list(dict.fromkeys(kernel.spec for kernel in kernels if kernel.spec is not INDICES))
-    title = "Ops that run the sources in this folder."
-    yield (
-        "ops.py",
-        "the specs and templates/python/ops.py.j2",
-        python.module_source(specs, title, "open_folder(__file__)"),
+    fused = {names[file].removesuffix(".py"): functions for file, functions in contents.scripts.items()}
+    body = python.module_source(
+        contents.ops, "Ops that run the sources in this folder.", "open_folder(__file__)", fused
     )
+    yield "ops.py", "the specs and templates/python/ops.py.j2", body
 
 
 def builtin_module(catalog: Catalog) -> str:

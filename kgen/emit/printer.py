@@ -47,6 +47,10 @@ class Printer(ABC, Generic[T]):
                 value = Value(name, value.type)
             self._values[node] = value
 
+    @property
+    def leaves(self) -> set[str]:
+        return {names.local(node.value) for node in self._values if node.op in ("input", "uniform")}
+
     @abstractmethod
     def _spell(self, node: Node) -> Value[T]: ...
 

@@ -1,7 +1,7 @@
 """The text of an `ops` module."""
 
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from kgen.emit.environment import render
@@ -27,11 +27,16 @@ class Function(NamedTuple):
         return [parameter.lstrip("*").partition(":")[0] for parameter in self.parameters if parameter != "*"]
 
 
-def module_source(specs: Sequence[Spec], title: str, opener: str | None) -> str:
-    """`opener` is the call in kgen.package that gives `_ops`. Without one, the module is given that."""
+def module_source(
+    specs: Sequence[Spec], title: str, opener: str | None, fused: Mapping[str, Sequence[str]] | None = None
+) -> str:
+    """`opener` is the call in kgen.package that gives `_ops`. Without one, the module is given that.
+
+    `fused` has the names of the fused functions in each module of the package's `specs` folder.
+    """
     functions = [Function(spec.name, parameters(spec), _doc(spec.doc, _takes(spec))) for spec in specs]
     functions += _by_mode(specs)
-    return render("python/ops.py.j2", functions=functions, title=title, opener=opener, width=WIDTH)
+    return render("python/ops.py.j2", functions=functions, title=title, opener=opener, fused=fused or {}, width=WIDTH)
 
 
 def parameters(spec: Spec) -> list[str]:

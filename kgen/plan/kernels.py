@@ -1,12 +1,13 @@
 """What identifies a kernel, and which kernels a spec has."""
 
 import hashlib
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from itertools import product
 from typing import NamedTuple
 
-from kgen.spec.dtypes import DType, select
-from kgen.spec.model import Fold, Mesh, Scan, Shape, Spec
+from kgen.spec.dtypes import DTYPES, DType, select
+from kgen.spec.model import CASTS, Computation, Elemwise, Fold, Mesh, Reduce, Scan, Shape, Spec
 
 SHORT_LIMIT = 2**31 - 1  # the longest B whose positions, and a mark for "none", fit in int32
 TARGETS = {"c": "c", "cuda": "cu"}  # and the ends of their files' names
@@ -16,7 +17,9 @@ class _Indices(Spec):
     family = "indices"
 
 
-INDICES = _Indices(name="indices", dtypes=select("int"), doc="Checks the indices of a mesh op, and settles repeats.")
+INDICES = _Indices(
+    name="indices", dtypes=select("int"), file="indices", doc="Checks the indices of a mesh op, and settles repeats."
+)
 
 
 class Kernel(NamedTuple):
@@ -33,7 +36,8 @@ class Kernel(NamedTuple):
     memory: tuple[DType, ...] = ()  # on CUDA, of every operand, where one is converted as it is loaded or stored
 
     @property
-    def name(self) -> str:
+    def label(self) -> str:
+        """Its name in full, which `named` reads back."""
         parts = [self.spec.name, self.dtype.name]
         if self.stored:
             parts += ["from", *(dtype.name for dtype in self.stored)]
@@ -42,7 +46,11 @@ class Kernel(NamedTuple):
             parts += ["on", *(dtype.name for dtype in self.memory)]
         if self.shape:
             parts += [f"{axis}{extent}" for axis, extent in self.shape._asdict().items() if extent]
-        name = "_".join(parts)
+        return "_".join(parts)
+
+    @property
+    def name(self) -> str:
+        name = self.label
         return name if len(name) <= 160 else f"{name[:140]}_{hashlib.sha256(name.encode()).hexdigest()[:16]}"
 
     @property
@@ -52,7 +60,48 @@ class Kernel(NamedTuple):
     @property
     def path(self) -> str:
         """Its place in a package's folder for its target."""
-        return f"{self.spec.family}/{self.spec.name}/{self.name}.{TARGETS[self.target]}"
+        spec = self.spec
+        kind = "fused" if spec.fused else CASTS if spec.file == CASTS else spec.family
+        return f"{kind}/{spec.fused or spec.name}/{self.name}.{TARGETS[self.target]}"
+
+
+_DTYPE = f"(?:_(?:{'|'.join(DTYPES)}))"
+_LABEL = re.compile(
+    rf"(?P<dtype>{_DTYPE})(_from(?P<stored>{_DTYPE}+))?(?P<exclusive>_exclusive)?(?P<reverse>_reverse)?"
+    rf"(?P<long>_long)?(_on(?P<memory>{_DTYPE}+))?(_B(?P<B>\d{{1,9}}))?(_C(?P<C>\d{{1,9}}))?"
+)
+
+
+def named(specs: Iterable[Spec], label: str, target: str) -> Kernel | None:
+    """The kernel with that label, if one of `specs` has it."""
+    for spec in sorted(specs, key=lambda spec: -len(spec.name)):
+        if label.startswith(spec.name) and (match := _LABEL.fullmatch(label, len(spec.name))):
+            (dtype,), stored, memory = (
+                tuple(DTYPES[name] for name in (match[key] or "").split("_")[1:])
+                for key in ("dtype", "stored", "memory")
+            )
+            extents = {axis: int(match[axis]) for axis in Shape._fields if match[axis]}
+            exclusive, reverse, long = (bool(match[key]) for key in ("exclusive", "reverse", "long"))
+            shape = Shape(**extents) if extents else None
+            kernel = Kernel(spec, dtype, stored, exclusive, reverse, shape, long, target, memory)
+            if _exists(kernel):
+                return kernel
+    return None
+
+
+def _exists(kernel: Kernel) -> bool:
+    spec, on_host = kernel.spec, kernel.target == "c"
+    inputs = len(spec.args) if isinstance(spec, Computation) else 1
+    outputs = len(spec.expr if isinstance(spec, Elemwise) else spec.write if isinstance(spec, Fold) else [spec])
+    return (
+        kernel.dtype in spec.dtypes
+        and (not kernel.stored or (isinstance(spec, Computation) and len(kernel.stored) == inputs))
+        and (isinstance(spec, Scan) or not (kernel.exclusive or kernel.reverse))
+        and (not kernel.long or (on_host and isinstance(spec, Reduce)))
+        and (not kernel.shape or (on_host and isinstance(spec, Fold) and kernel.shape in spec.shapes))
+        and (not kernel.memory or (not on_host and len(kernel.memory) == inputs + outputs))
+        and not (spec is INDICES and on_host)
+    )
 
 
 def widening(spec: Fold, given: tuple[DType, ...], dtype: DType) -> tuple[DType, ...]:

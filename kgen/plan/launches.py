@@ -1,4 +1,4 @@
-"""Which CUDA kernels a reduction or a scan launches, and how they share the work. See fold.cuh."""
+"""Which CUDA kernels a reduction, a scan or a row kernel launches, and how they share the work. See fold.cuh."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -55,6 +55,14 @@ def scan_launches(work: Work) -> Iterator[Launch]:
     else:
         tiles = _ceil_div(work.length, TILE)
         yield Launch("long_rows", work.slots * tiles * BLOCK, WARP, tiles, TILE)
+
+
+def row_launches(work: Work) -> Iterator[Launch]:
+    width = 1 if not work.by_rows else _lanes_for(work.length, BAND) if work.length <= TILE // 2 else BLOCK
+    yield Launch("rows", work.slots * width, width)
+
+
+BY_FAMILY = {"reduce": reduce_launches, "scan": scan_launches, "row": row_launches}
 
 
 def _has_many_rows(work: Work) -> bool:

@@ -56,7 +56,8 @@ def axis_numbers(op: str, axis: Any, ndim: int, *, several: bool) -> tuple[int, 
 class View(NamedTuple):
     """An array as (A, B, C)."""
 
-    mask: int  # has a bit for each axis that is part of B
+    axes: tuple[int, ...]  # that make up B
+    mask: int  # has a bit for each of those
     length: int  # B
     columns: int  # C
     kept: Extents  # the shape with B's axes as 1
@@ -65,6 +66,7 @@ class View(NamedTuple):
 
 def view(shape: Extents, axes: tuple[int, ...]) -> View:
     return View(
+        axes,
         sum(1 << axis for axis in axes),
         math.prod(shape[axis] for axis in axes),
         math.prod(shape[axes[-1] + 1 :]) if axes else 1,

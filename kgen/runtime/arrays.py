@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from kgen.runtime import device
+from kgen.runtime import device, foreign
 from kgen.runtime.native import Plan, Status
 from kgen.spec import dtypes
 from kgen.spec.dtypes import DTYPES, DType
@@ -50,9 +50,11 @@ def as_array(op: str, value: Any) -> Any:
 
 
 def _on_host(op: str, value: Any) -> Array:
-    """Other libraries' arrays are refused, since their users would expect one of the same kind back."""
-    if hasattr(value, "__array__") and not isinstance(value, np.ndarray | np.generic):
-        raise TypeError(f"{op}: cannot take a {type(value).__name__} on the host; pass numpy.asarray of it")
+    if not isinstance(value, np.ndarray | np.generic):
+        if (shared := foreign.view(op, value)) is not None:
+            return shared
+        if hasattr(value, "__array__"):  # it may have labels or units, which a result would lack
+            raise TypeError(f"{op}: cannot take a {type(value).__name__} on the host; pass numpy.asarray of it")
     try:
         return np.asarray(value)
     except ValueError as error:
@@ -70,7 +72,8 @@ def from_number(op: str, number: float, dtype: np.dtype) -> Array:
 
 def as_target(op: str, value: Any, name: str = "out") -> Any:
     """An array to write to."""
-    if not isinstance(value, np.ndarray) and not device.recognise(op, value):
+    is_array = isinstance(value, np.ndarray | device.DeviceArray) or device.recognise(op, value)
+    if not is_array and (isinstance(value, np.generic) or foreign.view(op, value) is None):
         raise TypeError(f"{op}: {name} must be an array, not {type(value).__name__}")
     array = as_array(op, value)
     if type(array) is np.ndarray and not array.flags.writeable:

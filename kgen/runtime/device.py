@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kgen.spec.dtypes import DTYPES
+from kgen.spec.dtypes import DTYPES, DType
 
 # Where each library keeps its class of device arrays.
 _CLASSES = {"pycuda.gpuarray": "GPUArray", "cupy": "ndarray", "torch": "Tensor"}
@@ -47,6 +47,20 @@ def dense_strides(shape: Sequence[int], step: int) -> tuple[int, ...]:
     return tuple(step * math.prod(shape[d + 1 :]) for d in range(len(shape)))
 
 
+def viewed(array: Any, shape: Sequence[int], strides: Sequence[int]) -> Any:
+    """The memory of a host or a device array, with other axes."""
+    if type(array) is DeviceArray:
+        return array.viewed(shape, strides)
+    bits = array.view(f"u{array.itemsize}")  # as_strided loses a dtype that NumPy doesn't have itself
+    return np.lib.stride_tricks.as_strided(bits, shape, strides).view(array.dtype)
+
+
+def may_overlap(a: Any, b: Any) -> bool:
+    if type(a) is not type(b):
+        return False
+    return a.may_overlap(b) if type(a) is DeviceArray else bool(np.may_share_memory(a, b))
+
+
 def recognise(op: str, value: Any) -> DeviceArray | None:
     """`value` as a device array, if it is one."""
     for library, name in _CLASSES.items():
@@ -63,15 +77,25 @@ def _from_interface(value: Any, library: str) -> DeviceArray:
     return DeviceArray(address, tuple(value.shape), tuple(value.strides), np.dtype(value.dtype), value, library)
 
 
-def _tensor(op: str, tensor: Any) -> DeviceArray | None:
+def tensor_dtype(op: str, tensor: Any) -> DType:
+    """Also refuses the tensors that kgen cannot work on."""
     if tensor.requires_grad:
         raise TypeError(f"{op}: the tensor requires grad, which kgen's ops don't record; pass tensor.detach()")
+    name = str(tensor.dtype).removeprefix("torch.")
+    if (
+        name not in DTYPES
+        or tensor.is_neg()
+        or str(tensor.layout) != "torch.strided"
+        or getattr(tensor, "is_nested", False)
+    ):
+        raise TypeError(f"{op}: cannot take this tensor of dtype {name}; it must be a plain float, integer or bool one")
+    return DTYPES[name]
+
+
+def _tensor(op: str, tensor: Any) -> DeviceArray | None:
+    dtype = tensor_dtype(op, tensor).numpy
     if not tensor.is_cuda:
         return None
-    name = str(tensor.dtype).removeprefix("torch.")
-    if name not in DTYPES or tensor.is_neg() or str(tensor.layout) != "torch.strided":
-        raise TypeError(f"{op}: cannot take this tensor of dtype {name}; it must be a plain float, integer or bool one")
-    dtype = DTYPES[name].numpy
     strides = tuple(stride * dtype.itemsize for stride in tensor.stride())
     return DeviceArray(tensor.data_ptr(), tuple(tensor.shape), strides, dtype, tensor, "torch")
 

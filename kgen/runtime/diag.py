@@ -2,24 +2,25 @@
 
 import math
 import sys
+from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from kgen.plan import promotion, shapes
+from kgen.plan import shapes
 from kgen.plan.kernels import Kernel
 from kgen.runtime import arrays, device
+from kgen.runtime.calls import Call
 from kgen.runtime.library import Library
+from kgen.runtime.native import Binding
 from kgen.spec.errors import shorten
 from kgen.spec.model import Diag
 
 
-class DiagCall:
-    def __init__(self, library: Library, spec: Diag) -> None:
-        self._library, self._spec = library, spec
-
-    def __call__(self, x: Any, k: Any, out: Any) -> Any:
-        op = self._spec.name
+class DiagCall(Call[Diag]):
+    def _checked(self, operands: Sequence[Any]) -> Any:
+        op, (x, k, out) = self.spec.name, operands
         x, k = arrays.as_array(op, x), shapes.whole_number(op, "k", k)
         if x.ndim not in (1, 2):
             raise ValueError(f"{op}: x must be a vector or a matrix, not of shape {x.shape}")
@@ -35,21 +36,20 @@ class DiagCall:
         if device.is_used(op, [x], targets):
             from kgen.runtime.cuda import diag
 
-            return arrays.returned([diag.run(self._library, kernel, x, k, targets, shape)], out)
+            return arrays.returned([diag.run(self.library, kernel, x, k, targets, shape)], out)
 
         # Zeros from the operating system leave the pages off the diagonal untouched.
         result = targets[0] if targets else np.zeros(shape, kernel.dtype.numpy)
         vector = x if spreads else x.diagonal(k)
         if vector.dtype != result.dtype or np.may_share_memory(vector, result):
             vector = vector.astype(result.dtype)
-            kernel = Kernel(self._spec, arrays.dtype_of(result.dtype))
+            kernel = Kernel(self.spec, arrays.dtype_of(result.dtype))
         ready = (vector, result.diagonal(k) if spreads else result, result)
-        binding = self._library.bind(kernel, [], [])
-        self._library.runtime.diag(binding.address, id(ready), spreads and out is not None)
+        binding = _binding(self.library, kernel)
+        self.library.runtime.diag(binding.address, id(ready), spreads and out is not None)
         return arrays.returned([result], out)
 
-    def kernel(self, x: Any, *_: Any) -> Kernel:
-        dtype = arrays.dtype_of(arrays.as_array(self._spec.name, x).dtype)
-        if dtype not in self._spec.dtypes:
-            raise promotion.unsupported(self._spec, dtype)
-        return Kernel(self._spec, dtype)
+
+@lru_cache(256)
+def _binding(library: Library, kernel: Kernel) -> Binding:
+    return library.bind(kernel, [], [])

@@ -10,6 +10,7 @@ from kgen.plan import promotion, shapes
 from kgen.plan.kernels import Kernel
 from kgen.runtime import arrays, device
 from kgen.runtime.arrays import Array
+from kgen.runtime.calls import Call
 from kgen.runtime.library import Library
 from kgen.runtime.native import Plan
 from kgen.spec import dtypes
@@ -28,11 +29,9 @@ class _Plan(Plan):
     scalars: dict[int, np.dtype]  # where Python numbers stand, and what they become
 
 
-class ElemwiseCall:
-    """Takes the op's arguments and then `out`. Without `promote`, the op keeps its operands' dtype."""
-
-    def __init__(self, library: Library, spec: Elemwise, *, promote: bool = True) -> None:
-        self._library, self._spec, self._promote = library, spec, promote
+class ElemwiseCall(Call[Elemwise]):
+    def __init__(self, library: Library, spec: Elemwise, promote: bool = True) -> None:
+        super().__init__(library, spec, promote)
         self._plans: dict[tuple[object, ...], _Plan] = {}
         # The last plans for arrays alone, with `out` and without. C is quicker to see if one fits again.
         self._recent: list[_Plan | None] = [None, None]
@@ -56,21 +55,28 @@ class ElemwiseCall:
         if plan and len(plan.results) == 1:
             self._recent[out is None] = None if plan.scalars else plan
             try:
-                ready = _with_scalars(self._spec.name, operands, plan.scalars) if plan.scalars else operands
+                ready = _with_scalars(self.spec.name, operands, plan.scalars) if plan.scalars else operands
             except OverflowError:  # a comparison can still be made, in a wider dtype
-                return self._checked(operands[:-1], out)
+                return self._dispatch(operands)
             if out is None:
                 ready = (*ready[:-1], self._allocate(ready[:-1], plan.results[0]))
             if not plan.run(plan.address, id(ready)):
                 return ready[-1] if ready[-1].ndim or out is not None else ready[-1][()]
-        return self._checked(operands[:-1], out)
+        return self._dispatch(operands)
 
     def kernel(self, *operands: Any) -> Kernel:
         return self._choose(self._normalise(operands[:-1]))[0]
 
-    def _checked(self, given: Sequence[Any], out: Any) -> Any:
-        op, inputs = self._spec.name, self._normalise(given)
-        targets = arrays.as_targets(op, out, len(self._spec.expr))
+    def memory(self, *operands: Any) -> list[np.dtype]:
+        inputs = self._normalise(operands[:-1])
+        targets = arrays.as_targets(self.spec.name, operands[-1], len(self.spec.expr))
+        _, program, scalars = self._prepare(inputs, targets)
+        given = [scalars[k] if type(value) in _SCALARS else value.dtype for k, value in enumerate(inputs)]
+        return given + ([target.dtype for target in targets] or [dtype.numpy for dtype in program.outputs.values()])
+
+    def _checked(self, operands: Sequence[Any]) -> Any:
+        op, inputs, out = self.spec.name, self._normalise(operands[:-1]), operands[-1]
+        targets = arrays.as_targets(op, out, len(self.spec.expr))
         shape = shapes.broadcast(op, [getattr(value, "shape", ()) for value in inputs])
         for target in targets:
             arrays.check_shape(op, target, target.shape if shapes.broadcasts_to(shape, target.shape) else shape)
@@ -86,7 +92,7 @@ class ElemwiseCall:
 
     def _normalise(self, given: Sequence[Any]) -> list[Any]:
         """Arrays, and Python numbers, which stay weak."""
-        inputs = [value if type(value) in _SCALARS else arrays.as_array(self._spec.name, value) for value in given]
+        inputs = [value if type(value) in _SCALARS else arrays.as_array(self.spec.name, value) for value in given]
         if any(type(value) is int for value in inputs):
             kernel, program = self._choose(inputs)
             if kernel.dtype.is_integer and set(program.outputs.values()) == {BOOL}:
@@ -96,22 +102,22 @@ class ElemwiseCall:
         return inputs
 
     def _choose(self, inputs: Sequence[Any]) -> tuple[Kernel, MapProgram]:
-        spec = self._spec
+        spec = self.spec
         given = [_SCALARS.get(type(value)) or arrays.dtype_of(value.dtype) for value in inputs]
-        dtype = promotion.computed_in(spec, given, promote=self._promote)
-        program = self._library.map_program(Kernel(spec, dtype))
+        dtype = promotion.computed_in(spec, given, promote=self.promote)
+        program = self.library.map_program(Kernel(spec, dtype))
         # int64 with uint64 promotes to float64, in which large values would compare as equal.
         mixes_signs = dtypes.promote(*given) == FLOAT64 and all(kind.is_integer for kind in given)
         if mixes_signs and INT64 in spec.dtypes and set(program.outputs.values()) == {BOOL}:
             kernel = Kernel(spec, dtype, tuple(UINT64 if kind.kind == "u" else INT64 for kind in given))
-            return kernel, self._library.map_program(kernel)
+            return kernel, self.library.map_program(kernel)
         return Kernel(spec, dtype), program
 
     def _prepare(self, inputs: Sequence[Any], targets: Sequence[Any]) -> tuple[Kernel, MapProgram, dict[int, np.dtype]]:
         """Also gives where Python numbers stand, and the dtypes that they take."""
         kernel, program = self._choose(inputs)
         for dtype, target in zip(program.outputs.values(), targets, strict=False):
-            arrays.check_cast(self._spec.name, dtype, target.dtype)
+            arrays.check_cast(self.spec.name, dtype, target.dtype)
         taken = enumerate(program.inputs.values())
         return kernel, program, {k: dtype.numpy for k, dtype in taken if type(inputs[k]) in _SCALARS}
 
@@ -119,15 +125,15 @@ class ElemwiseCall:
         from kgen.runtime.cuda import elemwise
 
         kernel, _, scalars = self._prepare(inputs, targets)
-        return elemwise.run(self._library, kernel, _with_scalars(self._spec.name, inputs, scalars), targets, shape)
+        return elemwise.run(self.library, kernel, _with_scalars(self.spec.name, inputs, scalars), targets, shape)
 
     def _plan(self, inputs: Sequence[Any], targets: Sequence[Array]) -> _Plan:
         kernel, program, scalars = self._prepare(inputs, targets)
         taken, made = program.inputs.values(), program.outputs.values()
-        given = [value.dtype if type(value) is ndarray else scalars[k] for k, value in enumerate(inputs)]
-        results = tuple([target.dtype for target in targets] or [dtype.numpy for dtype in made])
-        binding = self._library.bind(kernel, zip(given, taken, strict=True), zip(results, made, strict=True))
-        plan = _Plan(self._library.runtime.map, binding, results)
+        memory = self.memory(*inputs, tuple(targets) or None)
+        given, results = memory[: len(inputs)], tuple(memory[len(inputs) :])
+        binding = self.library.bind(kernel, zip(given, taken, strict=True), zip(results, made, strict=True))
+        plan = _Plan(self.library.runtime.map, binding, results)
         plan.scalars = scalars
         return plan
 
@@ -135,7 +141,7 @@ class ElemwiseCall:
         lead = inputs[0]
         for other in inputs:
             if other.shape != lead.shape and other.ndim:
-                shape = shapes.broadcast(self._spec.name, [array.shape for array in inputs])
+                shape = shapes.broadcast(self.spec.name, [array.shape for array in inputs])
                 full = [array for array in inputs if array.shape == shape]
                 return arrays.empty_like(full[0], dtype) if full else np.empty(shape, dtype)
         return arrays.empty_like(lead, dtype)

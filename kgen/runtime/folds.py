@@ -10,13 +10,12 @@ from kgen.plan import promotion, shapes
 from kgen.plan.kernels import SHORT_LIMIT, Kernel, widening
 from kgen.runtime import arrays, device
 from kgen.runtime.arrays import Array
+from kgen.runtime.calls import Call, keep
 from kgen.runtime.library import Library
 from kgen.runtime.native import Plan
 from kgen.spec import dtypes
 from kgen.spec.dtypes import DType
 from kgen.spec.model import Fold, Reduce, Scan
-
-_MAX_PLANS = 256  # for one op; they hold shapes, of which a program may have any number
 
 
 class _Options(NamedTuple):
@@ -27,7 +26,7 @@ class _Options(NamedTuple):
     reverse: bool = False
 
 
-class _Prepared(NamedTuple):
+class Prepared(NamedTuple):
     """A call that has passed its checks."""
 
     kernel: Kernel
@@ -35,6 +34,8 @@ class _Prepared(NamedTuple):
     shape: shapes.Extents
     flattens: bool
     results: tuple[np.dtype, ...]
+    inputs: Sequence[Any]
+    keepdims: bool
 
 
 class _Plan(Plan):
@@ -46,11 +47,9 @@ class _Plan(Plan):
     flattens: bool  # the caller sees the results as vectors
 
 
-class _FoldCall:
-    """Without `promote`, the op keeps its operands' dtype."""
-
-    def __init__(self, library: Library, spec: Fold, *, promote: bool = True) -> None:
-        self._library, self._spec, self._promote = library, spec, promote
+class FoldCall(Call[Fold]):
+    def __init__(self, library: Library, spec: Fold, promote: bool = True) -> None:
+        super().__init__(library, spec, promote)
         self._plans: dict[tuple[object, ...], _Plan] = {}
         self._arity = len(spec.args)
         # Plans that are likely to fit a call. C is quicker than Python to see if one does.
@@ -72,41 +71,53 @@ class _FoldCall:
             ready = (*operands[:-1], np.empty(plan.shape, plan.results[0]))
             if not plan.try_run(plan.address, id(ready)):
                 return ready[-1] if plan.shape else ready[-1][()]
-        return self._checked(operands, hint)
+        return self._dispatch(operands)
 
     def kernel(self, *operands: Any) -> Kernel:
         inputs, options, targets = self._normalise(operands)
         return self._choose(inputs, options, targets, self._view(inputs, options)[1])[0]
 
+    def prepare(self, *operands: Any) -> Prepared:
+        """Makes the checks of a call, without running it."""
+        return self._prepare(*self._normalise(operands))
+
+    def memory(self, *operands: Any) -> list[np.dtype]:
+        prepared = self.prepare(*operands)
+        return [*(array.dtype for array in prepared.inputs), *prepared.results]
+
+    @property
+    def takes_several_axes(self) -> bool:
+        return isinstance(self.spec, Reduce) and self.spec.commutative and not self._has_positions()
+
     def _options(self, *values: Any) -> _Options:
         raise NotImplementedError
 
-    def _checked(self, operands: Sequence[Any], hint: tuple[object, ...] | None) -> Any:
+    def _checked(self, operands: Sequence[Any]) -> Any:
         inputs, options, targets = self._normalise(operands)
         given, out = operands[self._arity : -1], operands[-1]
-        if device.is_used(self._spec.name, inputs, targets):
+        if device.is_used(self.spec.name, inputs, targets):
             from kgen.runtime.cuda import folds
 
-            kernel, view, shape, flattens, made = self._prepare(inputs, options, targets)
+            kernel, view, shape, flattens, made, *_ = self._prepare(inputs, options, targets)
             shape = (view.length,) if flattens else shape
-            return arrays.returned(folds.run(self._library, kernel, view.mask, inputs, targets, shape, made), out)
+            return arrays.returned(folds.run(self.library, kernel, view.mask, inputs, targets, shape, made), out)
         key = _key([*inputs, *targets], given)
         plan = self._plans.get(key) if key else None
         if not plan:
             plan = self._plan(inputs, options, targets, given)
         if key:
-            _keep(self._plans, key, plan)
-        if key and hint and len(plan.results) == 1 and not plan.flattens:
-            _keep(self._guesses, hint, plan)
+            keep(self._plans, key, plan)
+        if key and type(x := operands[0]) is ndarray and len(plan.results) == 1 and not plan.flattens:
+            keep(self._guesses, (x.shape, id(x.dtype), id(given[0]), out is None), plan)
         results = targets or [np.empty(plan.shape, dtype) for dtype in plan.results]
         if not plan.flattens:
-            arrays.run(self._spec.name, plan, inputs, results)
+            arrays.run(self.spec.name, plan, inputs, results)
             return arrays.returned(results, out)
-        arrays.run(self._spec.name, plan, inputs, [result.reshape(plan.shape) for result in results])  # never a copy
+        arrays.run(self.spec.name, plan, inputs, [result.reshape(plan.shape) for result in results])  # never a copy
         return arrays.returned([result.reshape(-1) for result in results], out)
 
     def _normalise(self, operands: Sequence[Any]) -> tuple[list[Any], _Options, list[Any]]:
-        op, given, out = self._spec.name, operands[: self._arity], operands[-1]
+        op, given, out = self.spec.name, operands[: self._arity], operands[-1]
         inputs = [arrays.as_array(op, value) for value in given]
         numbers = {k: value for k, value in enumerate(given) if type(value) in (int, float)}
         if 0 < len(numbers) < len(inputs):  # beside an array, a Python number is weak
@@ -115,27 +126,27 @@ class _FoldCall:
             inputs = [
                 arrays.from_number(op, numbers[k], common) if k in numbers else array for k, array in enumerate(inputs)
             ]
-        targets = arrays.as_targets(op, out, len(self._spec.write))
+        targets = arrays.as_targets(op, out, len(self.spec.write))
         return inputs, self._options(*operands[self._arity : -1]), targets
 
     def _view(self, inputs: Sequence[Array], options: _Options) -> tuple[shapes.Extents, shapes.View]:
-        spec = self._spec
+        spec = self.spec
         shape = shapes.broadcast(spec.name, [array.shape for array in inputs])
-        several = isinstance(spec, Reduce) and spec.commutative and not self._has_positions()
-        return shape, shapes.view(shape, shapes.axis_numbers(spec.name, options.axis, len(shape), several=several))
+        axes = shapes.axis_numbers(spec.name, options.axis, len(shape), several=self.takes_several_axes)
+        return shape, shapes.view(shape, axes)
 
     def _has_positions(self) -> bool:
-        return self._library.fold_program(Kernel(self._spec, self._spec.dtypes[0])).read.uses("index")
+        return self.library.fold_program(Kernel(self.spec, self.spec.dtypes[0])).read.uses("index")
 
     def _choose(
         self, inputs: Sequence[Array], options: _Options, targets: Sequence[Array], view: shapes.View
     ) -> tuple[Kernel, DType | None]:
         """The kernel, and the dtype to which its results are converted, if any."""
-        spec = self._spec
+        spec = self.spec
         given = tuple(arrays.dtype_of(array.dtype) for array in inputs)
         asked = None if options.dtype is None else arrays.named_dtype(spec.name, options.dtype)
-        follows = self._library.follows_operands(spec)
-        dtype = asked if asked and follows else promotion.computed_in(spec, given, promote=self._promote)
+        follows = self.library.follows_operands(spec)
+        dtype = asked if asked and follows else promotion.computed_in(spec, given, promote=self.promote)
         if dtype not in spec.dtypes:
             raise promotion.unsupported(spec, dtype)
         if follows and targets and not asked:  # a wider `out` widens the arithmetic, as in NumPy
@@ -153,8 +164,8 @@ class _FoldCall:
         )
         return kernel, None if follows else asked
 
-    def _prepare(self, inputs: Sequence[Any], options: _Options, targets: Sequence[Any]) -> _Prepared:
-        spec, op = self._spec, self._spec.name
+    def _prepare(self, inputs: Sequence[Any], options: _Options, targets: Sequence[Any]) -> Prepared:
+        spec, op = self.spec, self.spec.name
         shape, view = self._view(inputs, options)
         flattens = isinstance(spec, Scan) and len(shape) != 1 and (options.axis is None or not shape)
         if isinstance(spec, Reduce):
@@ -162,7 +173,7 @@ class _FoldCall:
             if view.length == 0 and spec.empty == "error":
                 raise ValueError(f"{op}: the axis is empty, so there is no result")
         kernel, converted = self._choose(inputs, options, targets, view)
-        program = self._library.fold_program(kernel)
+        program = self.library.fold_program(kernel)
         made = list(program.outputs.values())
         for target in targets:
             arrays.check_shape(op, target, (view.length,) if flattens else shape)
@@ -173,26 +184,20 @@ class _FoldCall:
             arrays.check_cast(op, converted or dtype, result)
         if isinstance(spec, Reduce) and (converted or targets) and self._has_positions():
             _check_room(op, view.length, [*map(arrays.dtype_of, results), *filter(None, [converted])], made)
-        return _Prepared(kernel, view, shape, flattens, results)
+        return Prepared(kernel, view, shape, flattens, results, inputs, bool(options.keepdims))
 
     def _plan(
         self, inputs: Sequence[Array], options: _Options, targets: Sequence[Array], given: Sequence[Any]
     ) -> _Plan:
-        kernel, view, shape, flattens, results = self._prepare(inputs, options, targets)
-        program = self._library.fold_program(kernel)
+        kernel, view, shape, flattens, results, *_ = self._prepare(inputs, options, targets)
+        program = self.library.fold_program(kernel)
         taken = zip((array.dtype for array in inputs), program.inputs.values(), strict=True)
         extents = [array.shape for array in inputs] + [shape] * len(results)
         made_as = zip(results, program.outputs.values(), strict=True)
-        binding = self._library.bind(kernel, taken, made_as, axes=view.mask, options=given, shapes=extents)
-        plan = _Plan(self._library.runtime.fold, binding, results)
+        binding = self.library.bind(kernel, taken, made_as, axes=view.mask, options=given, shapes=extents)
+        plan = _Plan(self.library.runtime.fold, binding, results)
         plan.shape, plan.flattens = shape, flattens
         return plan
-
-
-def _keep(plans: dict[tuple[object, ...], _Plan], key: tuple[object, ...], plan: _Plan) -> None:
-    if len(plans) >= _MAX_PLANS:
-        plans.clear()
-    plans[key] = plan
 
 
 def _key(operands: Sequence[Array], options: Sequence[Any]) -> tuple[object, ...] | None:
@@ -210,13 +215,13 @@ def _check_room(op: str, length: int, results: Sequence[DType], made: Sequence[D
             raise ValueError(f"{op}: positions along an axis of {length} do not fit in {result}")
 
 
-class ReduceCall(_FoldCall):
+class ReduceCall(FoldCall):
     def _options(self, *values: Any) -> _Options:
         axis, keepdims, dtype = values
         return _Options(axis, dtype, keepdims=keepdims)
 
 
-class ScanCall(_FoldCall):
+class ScanCall(FoldCall):
     def _options(self, *values: Any) -> _Options:
         axis, exclusive, reverse, dtype = values
         return _Options(axis, dtype, exclusive=exclusive, reverse=reverse)

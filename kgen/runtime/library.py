@@ -1,28 +1,29 @@
 """The kernels of one catalog: their sources, and their binaries once they are needed."""
 
 import os
+import shlex
 import threading
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
-from functools import cache, lru_cache
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cache, cached_property, lru_cache
 from typing import Any
 
 import numpy as np
 
 from kgen.plan.kernels import Kernel
-from kgen.runtime import native
+from kgen.runtime import native, usage
 from kgen.runtime.arrays import dtype_of
 from kgen.spec import catalog as catalogs
 from kgen.spec.catalog import Catalog
 from kgen.spec.dtypes import DType
-from kgen.spec.model import Elemwise, Fold
-from kgen.spec.programs import FoldProgram, MapProgram
+from kgen.spec.loader import SpecFile
+from kgen.spec.model import Computation, Fold
+from kgen.spec.programs import FoldProgram, MapProgram, program_of
+from kgen.toolchain import built, compiler, sources
 from kgen.toolchain import cache as entries
-from kgen.toolchain import compiler, sources
 from kgen.toolchain.compiler import Unit
+from kgen.toolchain.errors import BuildError, NoCompilerError
 from kgen.toolchain.sources import Reader
-
-_map_program, _fold_program = lru_cache(4096)(MapProgram), lru_cache(4096)(FoldProgram)
 
 Conversion = tuple[np.dtype, DType]  # an array's dtype, and the kernel's for it
 
@@ -31,17 +32,27 @@ class Library:
     """With a `folder`, the sources in it are what runs, and only those that it lacks are rendered."""
 
     def __init__(self, catalog: Catalog, folder: str | None = None) -> None:
-        self.catalog = catalog
-        self._folder = folder
+        self.catalog, self.folder = catalog, folder
+        self.calls: dict[str, str] = {}  # for each step of a fused function, a call that needs it
         self._addresses: dict[Kernel, int] = {}
         self._runtime: native.Runtime | None = None
+
+    def __reduce__(self) -> Any:
+        return (builtin, ()) if self is builtin() else (library_of, (self.catalog.files, self.folder))
 
     @property
     def runtime(self) -> native.Runtime:
         if self._runtime is None:
-            own = self._reader("c")
-            self._runtime = native.load_runtime(own if own("runtime/runtime.h") else sources.read_installed)
+            own = self.reader("c")
+            with self._explaining(None):
+                self._runtime = native.load_runtime(
+                    own if own("runtime/runtime.h") else sources.read_installed, self.folder
+                )
         return self._runtime
+
+    @cached_property
+    def casts(self) -> "Library":
+        return Library(catalogs.casts(), self.folder) if self.folder else _casts()
 
     def sources(self, kernel: Kernel) -> dict[str, str]:
         """The kernel's file and its headers, by their paths in the target's folder."""
@@ -53,55 +64,89 @@ class Library:
         """`planned` goes to the binding."""
         if self._runtime is None:
             self._load_with_runtime(kernel)
-        operands = [(given, _converter(dtype_of(given), wanted)) for given, wanted in inputs]
-        operands += [(given, _converter(made, dtype_of(given))) for given, made in outputs]
+        operands = [(given, self._converter(dtype_of(given), wanted)) for given, wanted in inputs]
+        operands += [(given, self._converter(made, dtype_of(given))) for given, made in outputs]
         return native.Binding(self.address(kernel), operands, **planned)
 
     def address(self, kernel: Kernel) -> int:
         if kernel not in self._addresses:
-            units = [Unit([kernel.path])]
-            if own := self._own_sources(kernel):
-                binary = native.load_sources(kernel.name, own, units)
-            else:
-                recipe = self._recipe(kernel)
-                binary = native.load(kernel.name, recipe, lambda: compiler.build(self.sources(kernel), units))
-            self._addresses[kernel] = binary.address(kernel.symbol)
+            self.note(kernel)
+            with self._explaining(kernel):
+                binary = self.binary(kernel).load(self.folder) if self._own_sources(kernel) else self._rendered(kernel)
+            self._addresses[kernel] = binary.descriptor(kernel.symbol)
         return self._addresses[kernel]
+
+    def binary(self, kernel: Kernel) -> native.Binary:
+        return native.Binary(kernel.name, self.sources(kernel), [Unit([kernel.path])])
+
+    def note(self, kernel: Kernel) -> None:
+        """A fused function notes its calls, and not their kernels."""
+        if not kernel.spec.fused:
+            usage.note(kernel.spec.file, kernel.target, kernel.label)
 
     def on_device(self, kernel: Kernel, memory: Sequence[DType]) -> Kernel:
         """The CUDA kernel for operands of these dtypes. It converts them itself, as it loads and stores."""
         own = [kernel.dtype] * 2
-        if isinstance(kernel.spec, Elemwise | Fold):
-            program = self.map_program(kernel) if isinstance(kernel.spec, Elemwise) else self.fold_program(kernel)
-            own = [*program.inputs.values(), *program.outputs.values()]
+        if isinstance(kernel.spec, Computation):
+            own = [*self.program(kernel).inputs.values(), *self.program(kernel).outputs.values()]
         return kernel._replace(target="cuda", shape=None, long=False, memory=() if memory == own else tuple(memory))
 
     def cubin(self, kernel: Kernel, arch: str) -> bytes:
         from kgen.toolchain import nvcc
 
         own = self._own_sources(kernel)
+        if self.folder and (found := built.find(self.folder, [arch], built.name_for(kernel.name, ".cubin", own))):
+            return found[1]
         recipe = [nvcc.flattened(own, kernel.path)] if own else self._recipe(kernel)
-        name = entries.name_for(kernel.name, ".cubin", nvcc.identity(), *nvcc.FLAGS, arch, *recipe)
+        with self._explaining(kernel, f" --target cuda --arch {arch}"):
+            name = entries.name_for(kernel.name, ".cubin", nvcc.identity(), *nvcc.FLAGS, arch, *recipe)
         return entries.fetch(name, lambda: nvcc.build(own or self.sources(kernel), kernel.path, arch), lambda _, c: c)
 
+    def program(self, kernel: Kernel) -> Any:
+        return getattr(kernel.spec, "program", None) or program_of(
+            self.catalog, kernel.spec, kernel.dtype, kernel.stored
+        )
+
     def map_program(self, kernel: Kernel) -> MapProgram:
-        assert isinstance(kernel.spec, Elemwise)
-        return _map_program(self.catalog, kernel.spec, kernel.dtype, kernel.stored)
+        program: MapProgram = self.program(kernel)
+        return program
 
     def fold_program(self, kernel: Kernel) -> FoldProgram:
-        assert isinstance(kernel.spec, Fold)
-        return _fold_program(self.catalog, kernel.spec, kernel.dtype, kernel.stored)
+        program: FoldProgram = self.program(kernel)
+        return program
 
     def follows_operands(self, spec: Fold) -> bool:
         """Whether the results have the dtype that the op computes in, as sums do and positions don't."""
         samples = [Kernel(spec, dtype) for dtype in (spec.dtypes[0], spec.dtypes[-1])]
         return all(set(self.fold_program(kernel).outputs.values()) == {kernel.dtype} for kernel in samples)
 
-    def _reader(self, target: str) -> Reader:
-        return sources.folder_reader(os.path.join(self._folder, target)) if self._folder else lambda _: None
+    def reader(self, target: str) -> Reader:
+        return sources.folder_reader(os.path.join(self.folder, target)) if self.folder else lambda _: None
+
+    def _rendered(self, kernel: Kernel) -> native.SharedLibrary:
+        units = [Unit([kernel.path])]
+        return native.load(kernel.name, self._recipe(kernel), lambda: compiler.build(self.sources(kernel), units))
+
+    def _converter(self, source: DType, target: DType) -> int:
+        return 0 if source == target else self.casts.address(cast_kernel(source, target))
+
+    @contextmanager
+    def _explaining(self, kernel: Kernel | None, flags: str = "") -> Iterator[None]:
+        """Where a package would have to compile and cannot, says how to give it the binary."""
+        try:
+            yield
+        except NoCompilerError as error:
+            if not self.folder:
+                raise
+            label = self.calls.get(kernel.spec.name, kernel.label) if kernel else ""
+            command = (
+                f"kgen generate -o {shlex.quote(self.folder)} --build --add {shlex.quote(label or 'runtime')}{flags}"
+            )
+            problem = f"{self.folder} has no binary of {label or 'its runtime'} for this machine"
+            raise BuildError(f"{problem}. Add it where there is a compiler:\n    {command}\nHere, {error}") from None
 
     def _own_sources(self, kernel: Kernel) -> dict[str, str]:
-        return compiler.with_headers([kernel.path], self._reader(kernel.target))
+        return compiler.with_headers([kernel.path], self.reader(kernel.target))
 
     def _recipe(self, kernel: Kernel) -> list[str]:
         """What stands for the source that would be rendered."""
@@ -124,13 +169,20 @@ class Library:
 
 
 @cache
-def casts() -> Library:
+def builtin() -> Library:
+    return Library(catalogs.builtin())
+
+
+@lru_cache(256)
+def library_of(files: tuple[SpecFile, ...], folder: str | None, /) -> Library:
+    """Each process makes one for the same specs, however often they are loaded or sent to it."""
+    return Library(Catalog(files), folder)
+
+
+@cache
+def _casts() -> Library:
     return Library(catalogs.casts())
 
 
 def cast_kernel(source: DType, target: DType) -> Kernel:
-    return Kernel(casts().catalog.specs[f"as_{target}"], source)
-
-
-def _converter(source: DType, target: DType) -> int:
-    return 0 if source == target else casts().address(cast_kernel(source, target))
+    return Kernel(catalogs.casts().specs[f"as_{target}"], source)

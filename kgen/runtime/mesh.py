@@ -1,14 +1,16 @@
 """Calls of the mesh-indexing ops."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from kgen.plan import mesh, promotion, shapes
+from kgen.plan import mesh, shapes
 from kgen.plan.kernels import Kernel
 from kgen.runtime import arrays, device
 from kgen.runtime.arrays import Array
+from kgen.runtime.calls import Call
 from kgen.runtime.library import Library
 from kgen.runtime.native import Binding, Status
 from kgen.spec import dtypes
@@ -16,49 +18,43 @@ from kgen.spec.dtypes import DType
 from kgen.spec.model import Mesh
 
 
-class _MeshCall:
-    def __init__(self, library: Library, spec: Mesh) -> None:
-        self._library, self._spec = library, spec
+class _MeshCall(Call[Mesh]):
+    def __init__(self, library: Library, spec: Mesh, promote: bool = True) -> None:
+        super().__init__(library, spec, promote)
         self._bindings: dict[tuple[np.dtype, np.dtype], Binding] = {}
 
-    def kernel(self, data: Any, *_: Any) -> Kernel:
-        dtype = arrays.dtype_of(arrays.as_array(self._spec.name, data).dtype)
-        if dtype not in self._spec.dtypes:
-            raise promotion.unsupported(self._spec, dtype)
-        return Kernel(self._spec, dtype)
-
     def _select(self, data: Any, indices: Any) -> mesh.Selection:
-        recognise = partial(device.recognise, self._spec.name)
-        return mesh.select(self._spec.name, data.shape, indices, recognise, batched=self._spec.batched)
+        recognise = partial(device.recognise, self.spec.name)
+        return mesh.select(self.spec.name, data.shape, indices, recognise, batched=self.spec.batched)
 
     def _on_device(self, inputs: list[Any], outputs: list[Any], indices: Any, selection: mesh.Selection) -> bool:
         """Indices in a list are in no array's memory, so they go to wherever the data is."""
         given: list[Any] = [index for index in indices.values() if isinstance(index, np.ndarray)]
         given += [index for index in selection.indices.values() if type(index) is device.DeviceArray]
-        return device.is_used(self._spec.name, [*inputs, *given], outputs)
+        return device.is_used(self.spec.name, [*inputs, *given], outputs)
 
     def _run(self, data: Array, value: Array, selection: mesh.Selection) -> None:
         """`data` has its bytes in the machine's order, and `value` has the selection's shape."""
-        written = value if self._spec.action == "get" else data
+        written = value if self.spec.action == "get" else data
         binding = self._bindings.get((data.dtype, value.dtype)) or self._bind(data.dtype, value.dtype)
         indices = (
             index.copy() if np.may_share_memory(index, written) else index for index in selection.indices.values()
         )
         ready = (data[selection.window], value, *indices)
-        if self._library.runtime.mesh(binding.address, id(ready), selection.codes) == Status.BAD_INDEX:
-            raise mesh.index_error(self._spec.name, data.shape, selection)
+        if self.library.runtime.mesh(binding.address, id(ready), selection.codes) == Status.BAD_INDEX:
+            raise mesh.index_error(self.spec.name, data.shape, selection)
 
     def _bind(self, data: np.dtype, value: np.dtype) -> Binding:
         dtype = arrays.dtype_of(data)
         operands = [(data, dtype), (value, dtype)]
-        inputs = 1 if self._spec.action == "get" else 2
-        binding = self._library.bind(Kernel(self._spec, dtype), operands[:inputs], operands[inputs:])
+        inputs = 1 if self.spec.action == "get" else 2
+        binding = self.library.bind(Kernel(self.spec, dtype), operands[:inputs], operands[inputs:])
         return self._bindings.setdefault((data, value), binding)
 
 
 class GatherCall(_MeshCall):
-    def __call__(self, x: Any, indices: Any, out: Any) -> Any:
-        op = self._spec.name
+    def _checked(self, operands: Sequence[Any]) -> Any:
+        op, (x, indices, out) = self.spec.name, operands
         x = arrays.as_array(op, x)
         dtype, selection = self.kernel(x).dtype, self._select(x, indices)
         targets = arrays.as_targets(op, out, 1)
@@ -68,7 +64,7 @@ class GatherCall(_MeshCall):
         if self._on_device([], [x, *targets], indices, selection):
             from kgen.runtime.cuda.mesh import gather
 
-            return arrays.returned([gather(self._library, self._spec, x, selection, targets)], out)
+            return arrays.returned([gather(self.library, self.spec, x, selection, targets)], out)
         is_direct = bool(targets) and x.dtype.isnative and not np.may_share_memory(x, targets[0])
         result = targets[0] if is_direct else np.empty(selection.shape, dtype.numpy)
         self._run(x if x.dtype.isnative else x.view(dtype.numpy), result, selection)
@@ -82,25 +78,28 @@ class GatherCall(_MeshCall):
 class ScatterCall(_MeshCall):
     """set and incr."""
 
-    def __call__(self, data: Any, value: Any, indices: Any) -> Any:
-        target = arrays.as_target(self._spec.name, data, "data")
+    written = 0
+
+    def _checked(self, operands: Sequence[Any]) -> Any:
+        data, value, indices = operands
+        target = arrays.as_target(self.spec.name, data, "data")
         dtype, selection = self.kernel(target).dtype, self._select(target, indices)
         value = self._value(value, dtype, target, selection)
         if self._on_device([value], [target], indices, selection):
             from kgen.runtime.cuda.mesh import scatter
 
-            scatter(self._library, self._spec, target, value, selection)
+            scatter(self.library, self.spec, target, value, selection)
             return data
         value = value.copy() if np.may_share_memory(value, target) else value
         value = value if value.shape == selection.shape else np.broadcast_to(value, selection.shape)
-        if target.dtype.isnative and (self._spec.action == "set" or dtype.working == dtype):
+        if target.dtype.isnative and (self.spec.action == "set" or dtype.working == dtype):
             self._run(target, value, selection)
         else:
-            self._run_apart(target, value, selection, dtype.working if self._spec.action == "incr" else dtype)
+            self._run_apart(target, value, selection, dtype.working if self.spec.action == "incr" else dtype)
         return data
 
     def _value(self, given: Any, dtype: DType, data: Any, selection: mesh.Selection) -> Any:
-        op, weak = self._spec.name, dtypes.WEAK.get(type(given))
+        op, weak = self.spec.name, dtypes.WEAK.get(type(given))
         if weak and dtypes.promote(dtype, weak) == dtype:
             given = arrays.from_number(op, given, dtype.numpy)
         value = arrays.as_array(op, given)
@@ -118,7 +117,7 @@ class ScatterCall(_MeshCall):
         """Works on a copy of what is selected, in `working`: sums are then rounded only once."""
         shape = data.shape
         if any(np.any((index < -shape[axis]) | (index >= shape[axis])) for axis, index in selection.indices.items()):
-            raise mesh.index_error(self._spec.name, shape, selection)
+            raise mesh.index_error(self.spec.name, shape, selection)
         view = data[selection.window]
         places, compact = [np.arange(extent) for extent in view.shape], {}
         for axis, index in selection.indices.items():

@@ -1,16 +1,18 @@
 """Compiles, caches and loads shared libraries, and binds the C runtime's entry points through cffi."""
 
+import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from enum import IntEnum
 from typing import Any, NamedTuple
 
 import _cffi_backend  # cffi without its C parser, which takes longer to import than all of kgen
 import numpy as np
 
+from kgen.log import log
 from kgen.runtime import threads
-from kgen.stamp import body_of
-from kgen.toolchain import cache, compiler
+from kgen.toolchain import built, cache, compiler, isa
 from kgen.toolchain.compiler import Unit
 from kgen.toolchain.errors import BuildError
 from kgen.toolchain.sources import Reader
@@ -20,13 +22,13 @@ _ffi = _cffi_backend.FFI()
 # The runtime is compiled by whoever calls first, and it only plans and copies, so it is barely optimised.
 RUNTIME_UNITS = (
     Unit([f"runtime/{name}.c" for name in ("pool", "layout", "tiles", "map", "numpy")], ["-Og"]),
-    Unit([f"runtime/{name}.c" for name in ("fold", "reduce", "scan", "diag", "mesh")], ["-Og"]),
+    Unit([f"runtime/{name}.c" for name in ("fold", "reduce", "scan", "row", "diag", "mesh")], ["-Og"]),
     Unit(["runtime/copy.c", "runtime/indices.c"], ["-O1"]),
 )
 
 
 class Status(IntEnum):
-    """kgen_status in runtime.h."""
+    """kgen_status, in types.h and runtime.h."""
 
     OK = 0
     NO_MEMORY = 1
@@ -47,11 +49,36 @@ class SharedLibrary:
     def symbol(self, name: str, ctype: str = "void *") -> Any:
         return self._library.load_function(_ffi.typeof(ctype), name)
 
-    def address(self, name: str) -> int:
-        try:
-            return int(_ffi.cast("uintptr_t", self.symbol(name)))
-        except AttributeError:
-            raise BuildError(f"the source does not define {name}; generate it again") from None
+    def descriptor(self, symbol: str) -> int:
+        """The address of a kernel's. In package format 1 its name has no ending."""
+        for name in (f"{symbol}_kernel", symbol):
+            with suppress(AttributeError):
+                return int(_ffi.cast("uintptr_t", self.symbol(name)))
+        raise BuildError(f"the source does not define {symbol}_kernel; generate it again")
+
+
+class Binary(NamedTuple):
+    """A shared library, as the sources that it is made of."""
+
+    label: str
+    sources: Mapping[str, str]
+    units: Sequence[Unit]
+
+    @property
+    def built_name(self) -> str:
+        return built.name_for(self.label, ".so", self.sources)
+
+    def compiled(self, level: isa.Isa) -> bytes:
+        name = cache.name_for(self.label, ".so", compiler.find(level).identity, repr(self.units), self.built_name)
+        return cache.fetch(name, lambda: compiler.build(self.sources, self.units, level), lambda _, content: content)
+
+    def load(self, package: str | None = None) -> SharedLibrary:
+        """From a built package that has it, or else through the cache."""
+        name = self.built_name
+        if package and (found := built.find(package, [*map(built.place_for, isa.runnable())], name)):
+            log(f"found {found[0]}")
+            return _once(self.label, os.path.relpath(found[0], package), lambda: SharedLibrary(*found))
+        return load(self.label, [repr(self.units), name], lambda: compiler.build(self.sources, self.units))
 
 
 _libraries: dict[str, SharedLibrary] = {}
@@ -59,17 +86,26 @@ _libraries: dict[str, SharedLibrary] = {}
 
 def load(label: str, ingredients: Sequence[str], build: Callable[[], bytes]) -> SharedLibrary:
     name = cache.name_for(label, ".so", compiler.find().identity, *ingredients)
-    if name not in _libraries:
-        try:
-            _libraries.setdefault(name, cache.fetch(name, build, SharedLibrary))
-        except OSError as error:
-            raise BuildError(f"cannot build and load {label}: {error}") from None
-    return _libraries[name]
+    return _once(label, name, lambda: cache.fetch(name, build, SharedLibrary))
 
 
-def load_sources(label: str, sources: Mapping[str, str], units: Sequence[Unit]) -> SharedLibrary:
-    texts = [f"{path}\0{body_of(sources[path])}" for path in sorted(sources)]
-    return load(label, [repr(units), *texts], lambda: compiler.build(sources, units))
+def _once(label: str, key: str, opened: Callable[[], SharedLibrary]) -> SharedLibrary:
+    try:
+        return _libraries.get(key) or _libraries.setdefault(key, opened())
+    except OSError as error:
+        raise BuildError(f"cannot build and load {label}: {error}") from None
+
+
+def runtime_binary(read: Reader) -> Binary:
+    """An older package's runtime has fewer files."""
+    sources = compiler.with_headers((path for unit in RUNTIME_UNITS for path in unit.paths), read)
+    units = [unit._replace(paths=[path for path in unit.paths if path in sources]) for unit in RUNTIME_UNITS]
+    return Binary("runtime", sources, units)
+
+
+def transposer_binary(read: Reader, size: int) -> Binary:
+    unit = Unit(["runtime/transposer.c"], [f"-DKGEN_ELEMENT_BYTES={size}"])
+    return Binary(f"transposer{size}", compiler.with_headers(unit.paths, read), [unit])
 
 
 class Entries(NamedTuple):
@@ -81,8 +117,8 @@ class Entries(NamedTuple):
 class Runtime:
     """The entry points in numpy.c. Each takes a `Binding`'s address and the `id` of a tuple of arrays."""
 
-    def __init__(self, library: SharedLibrary, read: Reader) -> None:
-        self._library, self._read = library, read
+    def __init__(self, library: SharedLibrary, read: Reader, package: str | None) -> None:
+        self._library, self._read, self._package = library, read, package
 
         def entry(family: str, *more: str) -> Any:
             return library.symbol(f"kgen_numpy_{family}", f"int(*)({', '.join(['intptr_t'] * 2 + [*more])})")
@@ -95,23 +131,17 @@ class Runtime:
         threads.register_pool(library.symbol("kgen_set_num_threads", "void(*)(int)"))
 
     def _add_transposer(self, size: int) -> None:
-        unit = Unit(["runtime/transposer.c"], [f"-DKGEN_ELEMENT_BYTES={size}"])
-        built = load_sources(f"transposer{size}", compiler.with_headers(unit.paths, self._read), [unit])
-        self._library.symbol("kgen_set_transposer", "void(*)(int, void *)")(
-            size, built.symbol("kgen_transpose_elements")
-        )
+        transposer = transposer_binary(self._read, size).load(self._package).symbol("kgen_transpose_elements")
+        self._library.symbol("kgen_set_transposer", "void(*)(int, void *)")(size, transposer)
 
 
 _runtimes: dict[SharedLibrary, Runtime] = {}
 
 
-def load_runtime(read: Reader) -> Runtime:
-    """Packages whose runtime has the same text share one, and so one pool of threads."""
-    sources = compiler.with_headers((path for unit in RUNTIME_UNITS for path in unit.paths), read)
-    library = load_sources("runtime", sources, RUNTIME_UNITS)
-    if library not in _runtimes:
-        _runtimes.setdefault(library, Runtime(library, read))
-    return _runtimes[library]
+def load_runtime(read: Reader, package: str | None) -> Runtime:
+    """Packages whose runtime is the same binary share one, and so one pool of threads."""
+    library = runtime_binary(read).load(package)
+    return _runtimes.get(library) or _runtimes.setdefault(library, Runtime(library, read, package))
 
 
 def _check_layout(library: SharedLibrary) -> None:

@@ -10,7 +10,7 @@ from kgen.spec.errors import SpecError
 from kgen.spec.expression import Scope, check_arity
 from kgen.spec.graph import Graph, Node
 from kgen.spec.loader import SpecFile
-from kgen.spec.model import Computation, Elemwise, Spec
+from kgen.spec.model import CASTS, Computation, Elemwise, Spec
 
 _BUILTIN_FOLDER = os.path.join(os.path.dirname(__file__), "builtin")
 
@@ -32,13 +32,18 @@ class Catalog:
 
     def scope(self, spec: Computation, graph: Graph, dtype: DType, values: dict[str, Node], depth: int = 0) -> Scope:
         let = {name: partial(entry.__getitem__, dtype) for name, entry in spec.let.items()}
-        return Scope(graph, dtype, values, let, _Callees(self, spec), depth)
+        return Scope(graph, dtype, values, let, _Callees(self, spec.name), depth)
+
+    def evaluate(self, text: str, graph: Graph, dtype: DType, values: dict[str, Node]) -> Node:
+        """An expression that belongs to no spec."""
+        graph.start_function()
+        return Scope(graph, dtype, values, {}, _Callees(self, "")).result(text)
 
 
 class _Callees:
     """The elementwise ops that one spec can call: its catalog's, then the built-in ones."""
 
-    def __init__(self, catalog: Catalog, caller: Spec) -> None:
+    def __init__(self, catalog: Catalog, caller: str) -> None:
         self._catalog, self._caller = catalog, caller
 
     def names(self) -> Sequence[str]:
@@ -46,7 +51,7 @@ class _Callees:
 
     def inline(self, name: str, caller: Scope, args: Sequence[Node]) -> Node | None:
         catalog = self._catalog
-        if name not in catalog.specs or name == self._caller.name:
+        if name not in catalog.specs or name == self._caller:
             catalog = builtin()
         spec = catalog.specs.get(name)
         if not isinstance(spec, Elemwise):
@@ -76,4 +81,4 @@ def builtin() -> Catalog:
 def casts() -> Catalog:
     """An op `as_<dtype>` for each dtype. The runtime converts tiles with them."""
     table = '[elemwise.as_{0}]\ndtypes = ["float", "int", "bool"]\nargs = ["x"]\nexpr = "{0}(x)"\n'
-    return Catalog([SpecFile("casts.toml", "".join(map(table.format, dtypes.DTYPES)))])
+    return Catalog([SpecFile(CASTS, "".join(map(table.format, dtypes.DTYPES)))])

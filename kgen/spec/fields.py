@@ -148,6 +148,13 @@ def shapes(value: object) -> tuple[Shape, ...]:
     return tuple(sorted(unique, key=lambda shape: None in shape))
 
 
+def _range(value: object) -> tuple[float, float]:
+    is_pair = isinstance(value, list) and len(value) == 2 and all(type(end) in (int, float) for end in value)
+    if not (isinstance(value, list) and is_pair and -1e308 < value[0] <= value[1] < 1e308):
+        raise SpecError(f"expected the lowest and the highest value, as in [-1, 1], not {shorten(value)}")
+    return value[0], value[1]
+
+
 CHECKS: dict[str, Callable[[object], object]] = {
     "doc": text,
     "dtypes": dtype_list,
@@ -155,6 +162,7 @@ CHECKS: dict[str, Callable[[object], object]] = {
     "let": bindings,
     "promote": promote,
     "megdnn": lambda value: name(value).upper(),
+    "ranges": lambda value: {key: _range(entry) for key, entry in table(value).items()},
     "expr": expressions,
     "init": state,
     "read": state,

@@ -1,7 +1,7 @@
 """The typed expression graph that every op is written in."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,8 +55,8 @@ class Function(NamedTuple):
         return sum(PRIMITIVES[n.op].cost if n.op in PRIMITIVES else 1 for n in self.nodes() if n.args)
 
 
-def walk(roots: Iterable[Node]) -> Iterator[Node]:
-    """Every node under `roots` once, each after its arguments."""
+def walk(roots: Iterable[Node], ends: Container[Node] = ()) -> Iterator[Node]:
+    """Every node under `roots` once, each after its arguments. Those of `ends` are left out."""
     seen: set[Node] = set()
     stack = [(root, False) for root in reversed(list(roots))]
     while stack:
@@ -66,7 +66,7 @@ def walk(roots: Iterable[Node]) -> Iterator[Node]:
         elif node not in seen:
             seen.add(node)
             stack.append((node, True))
-            stack.extend((arg, False) for arg in reversed(node.args))
+            stack.extend((arg, False) for arg in reversed(node.args) if node not in ends)
 
 
 class Graph:
@@ -93,6 +93,28 @@ class Graph:
         if key not in self._nodes:
             self._nodes[key] = Node(op, args, dtype, value)
         return self._nodes[key]
+
+    def replaced(self, results: Mapping[str, Node], stand_ins: Mapping[Node, Node]) -> Function:
+        """The same expressions, with other nodes in place of some."""
+        new = dict(stand_ins)
+        for node in walk(results.values(), stand_ins):
+            if node not in stand_ins:
+                new[node] = self.node(node.op, (new[arg] for arg in node.args), node.dtype, node.value)
+        return Function({name: new[node] for name, node in results.items()}, {})
+
+    def adopted(self, function: Function, leaves: Mapping[str, Node], *, rounds_results: bool = True) -> Function:
+        """Another graph's function with `leaves` for its own, and with 16-bit floats typed as they are held."""
+        new: dict[Node, Node] = {}
+        for node in function.nodes():
+            args, dtype = [new[arg] for arg in node.args], node.dtype.working
+            if node.op in ("input", "uniform") and node.value in leaves:
+                new[node] = self.cast(leaves[node.value], dtype)
+            elif node.op == "cast":
+                is_rounded_later = not rounds_results and node in function.results.values()
+                new[node] = self.cast(args[0] if is_rounded_later else self.rounded(args[0], node.dtype), dtype)
+            else:
+                new[node] = self.node(node.op, args, dtype, node.value)
+        return Function({name: new[node] for name, node in function.results.items()}, {})
 
     def input(self, name: str, dtype: DType) -> Node:
         return self.node("input", (), dtype, name)

@@ -152,6 +152,9 @@ def _check_names(spec: Computation) -> None:
         for name in getattr(spec, key):
             if name in names:
                 raise SpecError(f"the name {name!r} is taken; did you mean '{name}_'?", field=key)
+    for name in spec.ranges:
+        if name not in spec.args:
+            raise SpecError(unknown("argument", name, spec.args), field="ranges")
     for dtypes, target in spec.promote.entries:
         if target not in spec.dtypes:
             raise SpecError(f"{dtypes[0]} goes to {target}, which is not in dtypes", field="promote")

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import ClassVar, Generic, NamedTuple, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from kgen.spec import dtypes
 from kgen.spec.dtypes import DType
@@ -11,6 +11,7 @@ from kgen.spec.errors import SpecError
 T = TypeVar("T")
 
 SOLE_FIELD = "value"  # the name of a state's field where the spec gives it none
+CASTS = "conversions"  # stands for the file of the ops that convert between dtypes
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,7 @@ class Spec:
     doc: str = ""
     file: str = ""
     table: str = ""  # where it stands in the file: "reduce.arg_extreme" for argmax
+    fused: str = ""  # the function that it is a step of, if it comes from one and not from a table
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -62,6 +64,8 @@ class Computation(Spec):
     let: Mapping[str, Expression] = field(default_factory=dict)
     promote: ByDType[DType] = field(default_factory=ByDType)
     megdnn: str = ""
+    ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    program: Any = None  # a step of a fused function has its graphs, and no expressions
 
     def resolve(self, common: DType, *, promote: bool = True) -> DType | None:
         """The dtype in which the op takes operands of dtype `common`, if it takes them."""
@@ -103,6 +107,13 @@ class Reduce(Fold):
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Scan(Fold):
     family = "scan"
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Row(Fold):
+    """Several passes over each row, as in a softmax. Only fusion makes these."""
+
+    family = "row"
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

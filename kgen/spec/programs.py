@@ -1,6 +1,8 @@
 """A spec for one dtype, as typed graphs. Making one finds the mistakes in its expressions."""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any
 
 from kgen.spec import dtypes
 from kgen.spec.catalog import Catalog
@@ -8,7 +10,7 @@ from kgen.spec.dtypes import INT64, WEAK_INT, DType
 from kgen.spec.errors import SpecError
 from kgen.spec.fields import MAX_OPERANDS
 from kgen.spec.graph import Function, Graph, Node
-from kgen.spec.model import SOLE_FIELD, Computation, Elemwise, Expression, Fold, Scan
+from kgen.spec.model import SOLE_FIELD, Computation, Elemwise, Expression, Fold, Scan, Spec
 
 State = Mapping[str, DType]
 
@@ -71,7 +73,7 @@ class FoldProgram(Program):
 
     def __init__(self, catalog: Catalog, spec: Fold, dtype: DType, stored: Sequence[DType] = ()) -> None:
         super().__init__(catalog, spec, dtype, stored)
-        self.spec = spec
+        self.spec, self.commutative = spec, spec.commutative
         self.index = self.graph.input("index", INT64)
         self._count = self.graph.uniform("count", WEAK_INT)
         elements = {name: self.graph.cast(leaf, dtype) for name, leaf in self._leaves.items()}
@@ -109,6 +111,20 @@ class FoldProgram(Program):
         """The state in which blocks are combined."""
         carry = self.spec.carry
         return {name: carry if carry and own.is_float else own for name, own in self.state.items()}
+
+    @property
+    def carries(self) -> bool:
+        """Whether long folds go in blocks."""
+        return bool(self.spec.carry) and any(dtype.is_float for dtype in self.state.values())
+
+
+@lru_cache(4096)
+def program_of(catalog: Catalog, spec: Spec, dtype: DType, stored: tuple[DType, ...] = ()) -> Any:
+    """A `MapProgram` or a `FoldProgram`, or for a step of a fused function the like from `composite`."""
+    if isinstance(spec, Elemwise):
+        return spec.program or MapProgram(catalog, spec, dtype, stored)
+    assert isinstance(spec, Fold)
+    return spec.program or FoldProgram(catalog, spec, dtype, stored)
 
 
 def check(catalog: Catalog) -> None:

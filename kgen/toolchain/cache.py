@@ -89,15 +89,20 @@ def _checksum(name: str, content: bytes) -> bytes:
     return hashlib.sha256(name.encode() + content).digest()
 
 
+def read_whole(path: str) -> bytes | None:
+    """The content of a published file, unless it has been damaged or renamed."""
+    with open(path, "rb") as file:
+        stored = file.read()
+    content = stored[:-_CHECKSUM_BYTES]
+    return content if stored[-_CHECKSUM_BYTES:] == _checksum(os.path.basename(path), content) else None
+
+
 def _find(name: str) -> tuple[str, bytes] | None:
     for place in (folder, *([_private_folder] if os.getpid() in _fallback else [])):
         with suppress(OSError, RuntimeError):
             path = os.path.join(place(), name)
             check_private(os.path.dirname(path))
-            with open(path, "rb") as file:
-                stored = file.read()
-            content = stored[:-_CHECKSUM_BYTES]
-            if stored[-_CHECKSUM_BYTES:] == _checksum(name, content):
+            if (content := read_whole(path)) is not None:
                 with suppress(OSError):
                     os.utime(path)
                 log(f"found {path}")
@@ -113,10 +118,10 @@ def _make(name: str, build: Callable[[], bytes]) -> tuple[str, bytes]:
         content = build()
         log(f"built {name} in {time.perf_counter() - started:.2f} s")
         try:
-            path = _publish(_usable_folder(), name, content)
+            path = publish(_usable_folder(), name, content)
             _evict(keep=name)
         except (OSError, RuntimeError) as error:
-            path = _publish(_private_folder(error), name, content)
+            path = publish(_private_folder(error), name, content)
         return path, content
 
 
@@ -156,12 +161,12 @@ def _locked(name: str) -> Iterator[None]:
         yield
 
 
-def _publish(place: str, name: str, content: bytes) -> str:
+def publish(place: str, name: str, content: bytes, mode: int = 0o600) -> str:
     path = os.path.join(place, name)
     for attempts_left in (2, 1, 0):
         part = f"{path}.{os.urandom(6).hex()}.part"
         try:
-            with open(os.open(part, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+            with open(os.open(part, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
                 file.write(content + _checksum(name, content))
             os.replace(part, path)
             break

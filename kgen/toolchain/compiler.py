@@ -10,7 +10,7 @@ from functools import cache
 from typing import NamedTuple
 
 from kgen.toolchain import isa
-from kgen.toolchain.errors import BuildError
+from kgen.toolchain.errors import BuildError, NoCompilerError
 
 # Integers wrap, and floats round exactly where the source says.
 FLAGS = ("-std=c11", "-O2", "-fPIC", "-fwrapv", "-ffp-contract=off", "-fno-math-errno", "-pipe")
@@ -31,8 +31,8 @@ class Unit(NamedTuple):
 
 
 @cache
-def find() -> Compiler:
-    """CC, which may hold arguments, or else the first of cc, gcc and clang."""
+def find(level: isa.Isa | None = None) -> Compiler:
+    """CC, which may hold arguments, or else the first of cc, gcc and clang. By default it compiles for this CPU."""
     try:
         given = shlex.split(os.environ.get("CC", ""))
     except ValueError as error:
@@ -40,8 +40,8 @@ def find() -> Compiler:
     program = next(filter(None, map(shutil.which, given[:1] or ("cc", "gcc", "clang"))), None)
     if not program:
         problem = f"CC names {given[0]!r}, which was not found" if given else "no C compiler was found on PATH"
-        raise BuildError(f"{problem}; install GCC or Clang (as in `apt install gcc`), or set CC to one")
-    command = (os.path.abspath(program), *given[1:], *FLAGS, *isa.chosen().flags)
+        raise NoCompilerError(f"{problem}; install GCC or Clang (as in `apt install gcc`), or set CC to one")
+    command = (os.path.abspath(program), *given[1:], *FLAGS, *(level or isa.chosen()).flags)
     # Asking for the version would cost every warm start a process; the files' state says as much.
     programs = [os.stat(path) for path in map(shutil.which, (program, *given[1:])) if path]
     stamps = [(stat.st_size, stat.st_mtime_ns) for stat in programs]
@@ -69,7 +69,9 @@ def with_headers(paths: Iterable[str], read: Callable[[str], str | None]) -> dic
     return texts
 
 
-def build(sources: Mapping[str, str], units: Sequence[Unit], *, assembly: bool = False) -> bytes:
+def build(
+    sources: Mapping[str, str], units: Sequence[Unit], level: isa.Isa | None = None, *, assembly: bool = False
+) -> bytes:
     """A shared library of `units`, which are compiled side by side, or the assembly of the only one.
 
     The compiler sees only these texts, so the result is what a key made of them stands for.
@@ -80,7 +82,7 @@ def build(sources: Mapping[str, str], units: Sequence[Unit], *, assembly: bool =
         for path, text in sources.items():
             _write(os.path.join(folder, "c", path), text)
         try:
-            for steps in _commands(folder, units, assembly):
+            for steps in _commands(find(level).command, folder, units, assembly):
                 _run(steps, folder)
         except BuildError as error:
             kept = shutil.copytree(folder, tempfile.mkdtemp(prefix="kgen-failed-"), dirs_exist_ok=True)
@@ -89,9 +91,9 @@ def build(sources: Mapping[str, str], units: Sequence[Unit], *, assembly: bool =
             return file.read()
 
 
-def _commands(folder: str, units: Sequence[Unit], assembly: bool) -> list[list[list[str]]]:
+def _commands(compiler: Sequence[str], folder: str, units: Sequence[Unit], assembly: bool) -> list[list[list[str]]]:
     """The stages of a build, each with the commands that can run at once."""
-    compiler, link = find().command, ["-shared", "-pthread", "-lm", "-o", "result"]
+    link = ["-shared", "-pthread", "-lm", "-o", "result"]
     compiles = []
     for number, unit in enumerate(units):
         _write(os.path.join(folder, f"unit{number}.c"), "".join(f'#include "c/{path}"\n' for path in unit.paths))

@@ -3,3 +3,7 @@
 
 class BuildError(RuntimeError):
     """There is no usable compiler, it has refused a source, or its result cannot be loaded."""
+
+
+class NoCompilerError(BuildError):
+    """There is none at all, as on a machine that is meant to run a built package."""

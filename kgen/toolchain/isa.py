@@ -45,3 +45,13 @@ def chosen() -> Isa:
     if name not in usable:
         raise BuildError(f"KGEN_ISA: this CPU has no {name}; choose from {', '.join(usable)}")
     return usable[name]
+
+
+def runnable() -> list[Isa]:
+    """The levels of a built package that may be used, the best first."""
+    return supported()[supported().index(chosen()) :]
+
+
+def of_this_architecture() -> list[Isa]:
+    """What can be compiled here, whatever this CPU has. On aarch64, the baseline is NEON."""
+    return [isa for isa in LEVELS if (isa.name != "neon" and os.uname().machine == "x86_64") or not isa.features]

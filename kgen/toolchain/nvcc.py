@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from functools import cache
 
 from kgen.toolchain.compiler import INCLUDE, include_paths
-from kgen.toolchain.errors import BuildError
+from kgen.toolchain.errors import BuildError, NoCompilerError
 
 FLAGS = ("-std=c++17", "--fmad=false", "-w")
 NO_PYCUDA = "device arrays need PyCUDA; install it with `pip install 'kgen-kernels[cuda]'`, or see docs/cuda.md"
@@ -17,7 +17,7 @@ def find() -> str:
     homes = [os.path.join(os.environ[name], "bin") for name in ("CUDA_HOME", "CUDA_PATH") if name in os.environ]
     path = shutil.which("nvcc", path=os.pathsep.join([os.environ.get("PATH", ""), *homes]))
     if not path:
-        raise BuildError(
+        raise NoCompilerError(
             "nvcc was not found; install the CUDA toolkit, and put its bin folder on PATH or set CUDA_HOME"
         )
     return os.path.abspath(path)

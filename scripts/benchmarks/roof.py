@@ -20,8 +20,10 @@ def _function() -> Any:
     text = Path(__file__).with_suffix(".c").read_text()
     unit = compiler.Unit(["runtime/pool.c", "roof.c"])
     texts = compiler.with_headers(unit.paths, lambda path: text if path == "roof.c" else sources.read_installed(path))
-    return native.load_sources("roof", texts, [unit]).symbol(
-        "roof", "void(*)(intptr_t, intptr_t, int64_t, int, int, int)"
+    return (
+        native.Binary("roof", texts, [unit])
+        .load()
+        .symbol("roof", "void(*)(intptr_t, intptr_t, int64_t, int, int, int)")
     )
 
 

@@ -28,9 +28,9 @@ class Field(NamedTuple):
         return convert(f"a.{self.name}", self.carried, self.lane)
 
 
-def describe(kernel: Kernel, program: FoldProgram) -> dict[str, Any]:
-    spec, graph, read = program.spec, program.graph, program.read
-    is_reduce = isinstance(spec, Reduce)
+def describe(kernel: Kernel, program: FoldProgram, least_widest: int = 1) -> dict[str, Any]:
+    commutative, graph, read = program.commutative, program.graph, program.read
+    is_reduce = isinstance(kernel.spec, Reduce)
     positions = position_fields(program) if is_reduce else []
     short = dict.fromkeys(_narrowable(program, positions) if not kernel.long else [], INT32)
     read = Function({**read.results, **dict.fromkeys(short, graph.input("index", INT32))}, read.names)
@@ -39,8 +39,8 @@ def describe(kernel: Kernel, program: FoldProgram) -> dict[str, Any]:
 
     apply = program.apply(state)
     write = program.write(carried if is_reduce else state)
-    append = assume_in_order(graph, apply, positions) if positions and spec.commutative else apply
-    choice = _choice(append) if positions and spec.commutative else None
+    append = assume_in_order(graph, apply, positions) if positions and commutative else apply
+    choice = _choice(append) if positions and commutative else None
     bodies = {
         "init": print_function(program.init(state)),
         "read": print_function(read),
@@ -52,7 +52,9 @@ def describe(kernel: Kernel, program: FoldProgram) -> dict[str, Any]:
     }
     outer = [bodies["combine"], bodies["write"]] if is_reduce else [bodies["combine"]]
     loaded = [lane_of(dtype).size for dtype in program.inputs.values()]
-    widest = max(*loaded, *(_widest(body, any(body is other for other in outer)) for body in bodies.values()))
+    widest = max(
+        least_widest, *loaded, *(_widest(body, any(body is other for other in outer)) for body in bodies.values())
+    )
     widens = any(field.lane != field.carried for field in fields)
     index = lane_of(INT32 if short else INT64) if read.uses("index") or write.uses("index") else None
     return {
@@ -62,15 +64,19 @@ def describe(kernel: Kernel, program: FoldProgram) -> dict[str, Any]:
         "lane": signed(widest),
         "fields": fields,
         "has_append": bodies["append"] != bodies["apply"],
+        "then": "append" if bodies["append"] != bodies["apply"] else "apply",
+        "commutative": commutative,
         "chooses": choice is not None,
-        "in_blocks": bool(spec.carry) and any(dtype.is_float for dtype in state.values()),
+        "folds_lanes": choice is not None or (program.carries and not commutative),
+        "in_blocks": program.carries,
         "widens": widens,
         "halves": any(body.widest > widest for body in outer),
         "index": index,
+        "short_positions": bool(short),
         "index_along": f", lanes_{index}() + ({index.ctype})(t.index + i)" if index else "",
         "index_across": f", splat_{index}(({index.ctype})(t.index + i))" if index else "",
-        "uses_count": read.uses("count") or (write.uses("count") and not is_reduce),
-        "ordered": not is_reduce or not spec.commutative or read.uses("index"),
+        "uses_count": read.uses("count"),
+        "ordered": not is_reduce or not commutative or read.uses("index"),
         "cost": read.cost + append.cost + (0 if is_reduce else write.cost + 8 * apply.cost),
     }
 

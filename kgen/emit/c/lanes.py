@@ -70,6 +70,18 @@ def memory_tag(dtype: DType) -> str:
     return {BOOL: "bool", BFLOAT16: "bf16"}.get(dtype) or str(Lane(dtype))
 
 
+class Operand(NamedTuple):
+    name: str
+    number: int
+    size: int  # in memory
+    memory: str  # the tag of its load and store functions
+    lane: Lane
+
+
+def operand(name: str, number: int, dtype: DType) -> Operand:
+    return Operand(name, number, dtype.size, memory_tag(dtype), lane_of(dtype))
+
+
 NUMBERS = [Lane(dtype) for dtype in DTYPES.values() if dtype != BOOL and dtype.working == dtype]
 F32, F64 = (lane for lane in NUMBERS if lane.dtype.is_float)
 

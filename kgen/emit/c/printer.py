@@ -21,6 +21,11 @@ class Body(NamedTuple):
     headers: set[str]
     widest: int  # the size of its widest lane type
     least_widest: int  # the KGEN_WIDEST that its calls need
+    leaves: set[str]  # the names that it reads
+
+    @property
+    def reads_known(self) -> bool:
+        return any(leaf.startswith("k.") for leaf in self.leaves)
 
 
 def print_function(function: Function, *, stored: bool = False, any_mask: bool = False) -> Body:
@@ -43,8 +48,9 @@ class _VectorPrinter(Printer[Lane]):
             {name: self._vector(node, lanes[name]).text for name, node in results.items()},
             lanes,
             {call.header for call in self._calls if call.header},
-            max(lane_of(node.dtype).size for node in self.function.nodes()),
+            max((lane_of(node.dtype).size for node in self.function.nodes()), default=1),
             max((call.widest for call in self._calls), default=1),
+            self.leaves,
         )
 
     def _type_name(self, type: Lane) -> str:

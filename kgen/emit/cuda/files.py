@@ -1,6 +1,7 @@
 """The text of the CUDA target's files."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from kgen.emit import names
@@ -10,10 +11,11 @@ from kgen.emit.wrapping import wrap
 from kgen.plan.kernels import Kernel
 from kgen.plan.layouts import pack_length
 from kgen.spec.catalog import Catalog
-from kgen.spec.dtypes import FLOAT16, DType
+from kgen.spec.composite import RowProgram
+from kgen.spec.dtypes import FLOAT16
 from kgen.spec.graph import Function
-from kgen.spec.model import Elemwise, Fold, Reduce
-from kgen.spec.programs import FoldProgram, MapProgram
+from kgen.spec.model import Computation, Fold, Reduce, Row
+from kgen.spec.programs import FoldProgram, program_of
 from kgen.stamp import stamp
 
 
@@ -38,49 +40,77 @@ class Field(NamedTuple):
 
 
 def kernel_source(catalog: Catalog, kernel: Kernel) -> str:
-    spec = kernel.spec
-    template = f"cuda/{'map' if isinstance(spec, Elemwise) else spec.family}.cu.j2"
-    body = render(template, kernel=kernel, spec=spec, summary=names.summary(kernel), **_describe(catalog, kernel))
-    return stamp(f"cuda/{kernel.path}", names.origin(kernel, template), wrap(body))
+    values = _describe(catalog, kernel)
+    body = render(names.template(kernel), kernel=kernel, spec=kernel.spec, summary=names.summary(kernel), **values)
+    return stamp(f"cuda/{kernel.path}", names.origin(kernel), wrap(body))
 
 
 def _describe(catalog: Catalog, kernel: Kernel) -> dict[str, Any]:
     spec = kernel.spec
-    if isinstance(spec, Elemwise):
-        program = MapProgram(catalog, spec, kernel.dtype, kernel.stored)
-        return _common(kernel, program.inputs, program.outputs, {"compute": program.function})
-    if not isinstance(spec, Fold):
-        return _common(kernel, {"x": kernel.dtype}, {"out": kernel.dtype}, {})
-    fold = FoldProgram(catalog, spec, kernel.dtype, kernel.stored)
+    if not isinstance(spec, Computation):
+        return _common(kernel, SimpleNamespace(inputs={"x": kernel.dtype}, outputs={"out": kernel.dtype}), [])
+    program = program_of(catalog, spec, kernel.dtype, kernel.stored)
+    if isinstance(spec, Row):
+        return _row(kernel, program)
+    if isinstance(spec, Fold):
+        functions = _fold_functions(program, isinstance(spec, Reduce))
+        return _common(kernel, program, functions.values()) | _printed(functions) | _state(program)
+    return _common(kernel, program, [program.function]) | _printed({"compute": program.function})
+
+
+def _fold_functions(fold: FoldProgram, reduces: bool) -> dict[str, Function]:
     state, carried = fold.state, fold.carried_state
-    functions = {
+    return {
         "init": fold.init(state),
         "read": fold.read,
         "apply": fold.apply(state),
         "combine": fold.apply(carried),
-        "write": fold.write(carried if isinstance(spec, Reduce) else state),
+        "write": fold.write(carried if reduces else state),
     }
-    return _common(kernel, fold.inputs, fold.outputs, functions) | {
+
+
+def _state(fold: FoldProgram) -> dict[str, Any]:
+    state, carried = fold.state, fold.carried_state
+    return {
         "fields": [Field(names.local(key), state[key].working.name, carried[key].working.name) for key in state],
         "alignment": max(4, *(dtype.size for dtype in carried.values())),  # totals move in 32-bit words
     }
 
 
-def _common(
-    kernel: Kernel, inputs: Mapping[str, DType], outputs: Mapping[str, DType], functions: Mapping[str, Function]
-) -> dict[str, Any]:
-    named = [*((names.local(name), dtype) for name, dtype in inputs.items()), *outputs.items()]
-    memory = kernel.memory or [dtype for _, dtype in named]
+def _row(kernel: Kernel, program: RowProgram) -> dict[str, Any]:
+    """On a device, computing a value again costs less than keeping it."""
+    stages = program.stages(most_kept=0)
+    passes = [_fold_functions(each.fold, False) for each in stages.passes]
+    own = {"begin": stages.begin, "write": stages.write, "finish": stages.finish}
+    values = _common(kernel, program, [function for group in (*passes, own) for function in group.values()])
+    along = [x for x in values["operands"] if x.number not in program.per_row]
+    return values | {
+        **_printed(own),
+        "passes": [
+            _printed(functions) | _state(each.fold) for functions, each in zip(passes, stages.passes, strict=True)
+        ],
+        "known": [Field(names.local(name), dtype.name, "") for name, dtype in stages.known.items()],
+        "along": along,
+        "local": names.local,
+    }
+
+
+def _printed(functions: Mapping[str, Function]) -> dict[str, Any]:
+    stored = ("compute", "write", "finish")
+    return {key: print_function(function, stored=key in stored) for key, function in functions.items()}
+
+
+def _common(kernel: Kernel, program: Any, functions: Iterable[Function]) -> dict[str, Any]:
+    numbered, count = names.numbered(program), len(program.inputs)
+    memory = kernel.memory or [dtype for _, _, dtype in numbered]
     operands = [
-        Operand(name, k, memory_type(dtype), dtype.working.name, memory_type(memory[k]))
-        for k, (name, dtype) in enumerate(named)
+        Operand(name, k, memory_type(dtype), dtype.working.name, memory_type(memory[k])) for name, k, dtype in numbered
     ]
-    used = {node.dtype for function in functions.values() for node in function.nodes()}
+    used = {node.dtype for function in functions for node in function.nodes()}
     return {
-        **{key: print_function(function, stored=key in ("compute", "write")) for key, function in functions.items()},
         "operands": operands,
-        "inputs": operands[: len(inputs)],
-        "outputs": operands[len(inputs) :],
-        "pack": pack_length(memory[: len(inputs)] if isinstance(kernel.spec, Reduce) else memory),
-        "has_float16": FLOAT16 in {*used, *memory, *inputs.values()},
+        "inputs": operands[:count],
+        "outputs": operands[count:],
+        "pack": pack_length(memory[:count] if isinstance(kernel.spec, Reduce) else memory),
+        "has_float16": FLOAT16 in {*used, *memory, *program.inputs.values()},
     }

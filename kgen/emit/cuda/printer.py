@@ -19,11 +19,13 @@ _LIBRARY = {"abs": "fabs", "**": "pow", "normal_cdf": "normcdf"}
 class Body(NamedTuple):
     statements: list[str]
     results: dict[str, str]
+    leaves: set[str]  # the names that it reads
 
 
 def print_function(function: Function, *, stored: bool = False) -> Body:
     printer = _ScalarPrinter(function, stored=stored)
-    return Body(printer.statements, {name: printer.value(node).text for name, node in function.results.items()})
+    results = {name: printer.value(node).text for name, node in function.results.items()}
+    return Body(printer.statements, results, printer.leaves)
 
 
 def memory_type(dtype: DType) -> str:

@@ -13,7 +13,7 @@ from kgen.runtime.library import Library
 def run(
     library: Library, kernel: Kernel, x: DeviceArray, k: int, targets: list[DeviceArray], shape: tuple[int, ...]
 ) -> DeviceArray:
-    with open_queue(kernel.spec.name, [x, *targets]) as queue:
+    with open_queue(kernel.spec.name, library, [x, *targets]) as queue:
         result = targets[0] if targets else queue.result(shape, x.dtype)
         with apart(queue, [result], [x]) as (out,):
             memory, side = [kernel.dtype, dtype_of(out.dtype)], shape[0]

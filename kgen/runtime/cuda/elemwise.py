@@ -11,25 +11,31 @@ from kgen.plan.kernels import Kernel
 from kgen.runtime.arrays import dtype_of
 from kgen.runtime.cuda.queue import Queue, open_queue
 from kgen.runtime.device import DeviceArray
-from kgen.runtime.library import Library, cast_kernel, casts
+from kgen.runtime.library import Library, cast_kernel
 
 
 def run(
     library: Library, kernel: Kernel, inputs: Sequence[Any], targets: Sequence[DeviceArray], shape: tuple[int, ...]
 ) -> list[DeviceArray]:
     """`inputs` are device arrays, and 0-d arrays on the host."""
-    with open_queue(kernel.spec.name, [*inputs, *targets]) as queue:
+    with open_queue(kernel.spec.name, library, [*inputs, *targets]) as queue:
         made = library.map_program(kernel).outputs.values()
         results = list(targets) or [queue.result(shape, dtype.numpy) for dtype in made]
-        with apart(queue, results, inputs, in_place=True) as outputs:
-            _launch(queue, library, kernel, inputs, outputs)
+        enqueue(queue, library, kernel, inputs, results)
     return results
+
+
+def enqueue(
+    queue: Queue, library: Library, kernel: Kernel, inputs: Sequence[Any], results: Sequence[DeviceArray]
+) -> None:
+    with apart(queue, results, inputs, in_place=True) as outputs:
+        _launch(queue, library, kernel, inputs, outputs)
 
 
 def copy(queue: Queue, source: DeviceArray, target: DeviceArray | None = None) -> DeviceArray:
     """To `target`, in its dtype, or else to workspace."""
     target = target or queue.workspace(source.shape, source.dtype)
-    _launch(queue, casts(), cast_kernel(dtype_of(source.dtype), dtype_of(target.dtype)), [source], [target])
+    _launch(queue, queue.library.casts, cast_kernel(dtype_of(source.dtype), dtype_of(target.dtype)), [source], [target])
     return target
 
 

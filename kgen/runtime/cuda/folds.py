@@ -1,4 +1,4 @@
-"""Reductions and scans on a device."""
+"""Reductions, scans and row kernels on a device."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -12,7 +12,7 @@ from kgen.runtime.cuda.elemwise import apart
 from kgen.runtime.cuda.queue import Queue, open_queue
 from kgen.runtime.device import DeviceArray, dense_strides
 from kgen.runtime.library import Library
-from kgen.spec.model import Reduce
+from kgen.spec.model import Reduce, Row
 
 _FEW_COLUMNS = 8  # too few to fill a memory transaction
 
@@ -27,41 +27,48 @@ def run(
     dtypes: Sequence[np.dtype],
 ) -> list[DeviceArray]:
     """`axes` has a bit for each axis of B. `shape` and `dtypes` are those of the results."""
-    with open_queue(kernel.spec.name, [*inputs, *targets]) as queue:
+    with open_queue(kernel.spec.name, library, [*inputs, *targets]) as queue:
         results = list(targets) or [queue.result(shape, dtype) for dtype in dtypes]
-        with apart(queue, results, inputs) as outputs:
-            if results[0].size:
-                _launch(queue, library, kernel, axes, [queue.upload(x) for x in inputs], outputs)
+        enqueue(queue, library, kernel, axes, inputs, results)
     return results
+
+
+def enqueue(
+    queue: Queue, library: Library, kernel: Kernel, axes: int, inputs: Sequence[Any], results: Sequence[DeviceArray]
+) -> None:
+    with apart(queue, results, inputs) as outputs:
+        if results[0].size:
+            _launch(queue, library, kernel, axes, [queue.upload(x) for x in inputs], outputs)
 
 
 def _launch(
     queue: Queue, library: Library, kernel: Kernel, mask: int, inputs: list[DeviceArray], outputs: list[DeviceArray]
 ) -> None:
-    shape, program = shapes.broadcast(queue.op, [x.shape for x in inputs]), library.fold_program(kernel)
-    reduces = isinstance(kernel.spec, Reduce)
+    shape, program = shapes.broadcast(queue.op, [x.shape for x in inputs]), library.program(kernel)
+    reduces, is_row = isinstance(kernel.spec, Reduce), isinstance(kernel.spec, Row)
     operands = [*inputs, *(_lined_up(out, shape, mask * reduces) for out in outputs)]
     memory, lead = [dtype_of(x.dtype) for x in operands], max(range(len(inputs)), key=lambda k: len(inputs[k].span))
     every = layouts.line_up(shape, operands)
     slots = layouts.in_memory_order((axis for d, axis in enumerate(every) if not mask >> d & 1), lead)
     along = [axis for d, axis in enumerate(every) if mask >> d & 1]
-    if reduces and program.spec.commutative and not program.read.uses("index"):
+    if reduces and program.commutative and not program.read.uses("index"):
         along = layouts.in_memory_order(along, lead)
     slots, along = layouts.merge(slots, len(operands)), layouts.merge(along, len(operands))
 
-    tiled, length = len(inputs) if reduces else len(operands), layouts.size_of(along)
-    pack = layouts.pack_length(memory[:tiled])
+    tiled = [k for k in range(len(inputs if reduces else operands)) if not (is_row and k in program.per_row)]
+    pack, length = layouts.pack_length(memory[: len(inputs) if reduces else None]), layouts.size_of(along)
     packed = len(along) == 1 and not (kernel.reverse and length % pack)
-    packed &= all(layouts.is_packed(slots + along, k, operands[k].address, memory[k].size, pack) for k in range(tiled))
+    packed &= all(layouts.is_packed(slots + along, k, operands[k].address, memory[k].size, pack) for k in tiled)
     by_rows = layouts.distance(along[-1], lead) <= layouts.distance(slots[-1], lead)
-    if slots[-1].extent < _FEW_COLUMNS and not (reduces and program.spec.commutative):
+    commutes = is_row or program.commutative
+    if slots[-1].extent < _FEW_COLUMNS and not (reduces and commutes):
         by_rows |= length >= launches.BLOCK
-    work = launches.Work(layouts.size_of(slots), length, pack, by_rows, program.spec.commutative, queue.device.threads)
+    work = launches.Work(layouts.size_of(slots), length, pack, by_rows, commutes, queue.device.threads)
 
     addresses = [x.address for x in operands]
     walks = [*layouts.layout_words(queue.op, slots, 64), *layouts.layout_words(queue.op, along, 64)]
-    partials, chunks, fields = 0, 0, len(program.state)
-    for launch in (launches.reduce_launches if reduces else launches.scan_launches)(work):
+    partials, chunks, fields = 0, 0, 0 if is_row else len(program.state)
+    for launch in launches.BY_FAMILY[kernel.spec.family](work):
         earlier, flags, looks_back = (partials, chunks), 0, not reduces and launch.variant == "long_rows"
         chunks = launch.chunks
         if looks_back or (chunks > 1 and (reduces or not partials)):

@@ -17,7 +17,7 @@ from kgen.spec.model import Mesh
 
 
 def gather(library: Library, spec: Mesh, x: DeviceArray, selection: Selection, targets: list[Any]) -> DeviceArray:
-    with open_queue(spec.name, [x, *selection.indices.values(), *targets]) as queue:
+    with open_queue(spec.name, library, [x, *selection.indices.values(), *targets]) as queue:
         out: DeviceArray = targets[0] if targets else queue.result(selection.shape, x.dtype)
         source = _window(elemwise.copy(queue, x) if x.may_overlap(out) else x, selection)
         with indices.checked(queue, library, x.shape, selection, settles=False) as checked:
@@ -28,7 +28,7 @@ def gather(library: Library, spec: Mesh, x: DeviceArray, selection: Selection, t
 def scatter(library: Library, spec: Mesh, data: DeviceArray, value: Any, selection: Selection) -> None:
     working = dtype_of(data.dtype).working.numpy
     sums_apart = spec.action == "incr" and working != data.dtype
-    with open_queue(spec.name, [data, value, *selection.indices.values()]) as queue:
+    with open_queue(spec.name, library, [data, value, *selection.indices.values()]) as queue:
         value, view = queue.upload(value), _window(data, selection)
         value = elemwise.copy(queue, value) if value.may_overlap(data) else value
         settles = spec.action == "set" or sums_apart

@@ -38,8 +38,8 @@ class Stream:
 
 
 class Queue:
-    def __init__(self, op: str, device: driver.Device, stream: Stream, lead: DeviceArray) -> None:
-        self.op, self.device, self.stream, self._lead = op, device, stream, lead
+    def __init__(self, op: str, library: Library, device: driver.Device, stream: Stream, lead: DeviceArray) -> None:
+        self.op, self.library, self.device, self.stream, self._lead = op, library, device, stream, lead
         self.blocks: list[Any] = []
 
     def result(self, shape: tuple[int, ...], dtype: np.dtype) -> DeviceArray:
@@ -75,6 +75,7 @@ class Queue:
         functions, key = self.device.functions, (library, kernel)
         if (key, variant) not in functions:
             if key not in functions:
+                library.note(kernel)
                 functions[key] = driver.pycuda().module_from_buffer(library.cubin(kernel, self.device.arch))
             function = functions[key].get_function(f"{kernel.symbol}_{variant}")
             functions[key, variant] = function.prepare([f"{8 * len(words)}s"])
@@ -83,7 +84,7 @@ class Queue:
 
 
 @contextmanager
-def open_queue(op: str, operands: Sequence[Any]) -> Iterator[Queue]:
+def open_queue(op: str, library: Library, operands: Sequence[Any]) -> Iterator[Queue]:
     """The first device array among `operands` decides the stream, and the kind of the results."""
     arrays = [operand for operand in operands if type(operand) is DeviceArray]
     ordinals = {libraries.ordinal_of(op, array) for array in arrays} - {None}
@@ -92,7 +93,7 @@ def open_queue(op: str, operands: Sequence[Any]) -> Iterator[Queue]:
     device = driver.device(next(iter(ordinals), None) or 0)
     with device.current(op):
         theirs = list(dict.fromkeys(map(libraries.current_stream, arrays)))
-        queue = Queue(op, device, _stream(device, theirs[0]), arrays[0])
+        queue = Queue(op, library, device, _stream(device, theirs[0]), arrays[0])
         others = [handle for handle in theirs if handle != queue.stream.handle]
         for handle in others:
             _order(handle, queue.stream.handle)

@@ -10,23 +10,6 @@ enum {
     LONG_RANGE = 64,  // from here on, B is worth vectorising along even if that takes a transposition
 };
 
-// The broadcast shape of the inputs.
-static int shape_of(const kgen_array *arrays, int inputs, int64_t *shape)
-{
-    int ndim = 0;
-    for (int k = 0; k < inputs; k++)
-        ndim = arrays[k].ndim > ndim ? arrays[k].ndim : ndim;
-    for (int d = 0; d < ndim; d++) {
-        shape[d] = 1;
-        for (int k = 0; k < inputs; k++) {
-            const int own = d - (ndim - arrays[k].ndim);
-            if (own >= 0 && arrays[k].shape[own] != 1)
-                shape[d] = arrays[k].shape[own];
-        }
-    }
-    return ndim;
-}
-
 // The input with the most elements, whose layout decides.
 static int lead_of(const kgen_array *arrays, int inputs)
 {
@@ -42,7 +25,7 @@ static int lead_of(const kgen_array *arrays, int inputs)
 }
 
 // Cuts tiles of about so many elements, and returns whether they need staging.
-static bool cut_tiles(kgen_fold *fold, int64_t elements)
+static bool cut_tiles(kgen_folding *fold, int64_t elements)
 {
     kgen_group *slots = &fold->slots, *range = &fold->range;
     const int lanes = fold->kernel->signature.lanes;
@@ -73,7 +56,7 @@ static bool cut_tiles(kgen_fold *fold, int64_t elements)
 }
 
 // Tries the kernel's variant with constant extents, which takes C-ordered arrays in place.
-static bool cut_fixed_tiles(kgen_fold *fold, int64_t elements)
+static bool cut_fixed_tiles(kgen_folding *fold, int64_t elements)
 {
     const kgen_fold_kernel *kernel = fold->kernel;
     kgen_group *slots = &fold->slots, *range = &fold->range;
@@ -102,7 +85,7 @@ static bool cut_fixed_tiles(kgen_fold *fold, int64_t elements)
     return dense;
 }
 
-static void plan_tiles(kgen_fold *fold, int lead)
+static void plan_tiles(kgen_folding *fold, int lead)
 {
     const kgen_signature *signature = &fold->kernel->signature;
     const kgen_axis *columns = kgen_last_axis(&fold->slots);
@@ -124,22 +107,34 @@ static void plan_tiles(kgen_fold *fold, int lead)
         cut_tiles(fold, kgen_elements_in(signature, STAGED_TILE_BYTES));
 }
 
-void kgen_plan_fold(kgen_fold *fold, const kgen_fold_kernel *kernel, const kgen_array *arrays, uint64_t axes)
+int kgen_open_fold(kgen_folding *fold, const kgen_fold_kernel *kernel, const kgen_array *arrays, uint64_t axes)
 {
     const kgen_signature *signature = &kernel->signature;
     int64_t shape[KGEN_MAX_AXES];
-    const int ndim = shape_of(arrays, signature->inputs, shape), lead = lead_of(arrays, signature->inputs);
+    const int ndim = kgen_common_shape(arrays, signature->inputs, shape), lead = lead_of(arrays, signature->inputs);
     fold->kernel = kernel;
     fold->slots = kgen_collect(fold->storage, signature, arrays, ndim, shape, ~axes, axes);
     fold->range = kgen_collect(fold->storage + fold->slots.ndim, signature, arrays, ndim, shape, axes, axes);
     if (fold->slots.size == 0)
-        return;
+        return lead;
 
     kgen_start_tiling(&fold->tiling, signature, arrays);
-    if (kernel->finish)
-        fold->tiling.operands = signature->inputs;
     kgen_follow(&fold->slots, lead, fold->tiling.data);
     kgen_merge(&fold->slots);
+    if (!kernel->ordered && fold->range.size)
+        kgen_follow(&fold->range, lead, fold->tiling.data);
+    kgen_merge(&fold->range);
+    return lead;
+}
+
+void kgen_plan_fold(kgen_folding *fold, const kgen_fold_kernel *kernel, const kgen_array *arrays, uint64_t axes)
+{
+    const kgen_signature *signature = &kernel->signature;
+    const int lead = kgen_open_fold(fold, kernel, arrays, axes);
+    if (fold->slots.size == 0)
+        return;
+    if (kernel->finish)
+        fold->tiling.operands = signature->inputs;
     if (fold->range.size == 0) {
         kgen_cut(&fold->slots, MAX_SLOTS, MIN_PIECE);
         fold->tiling.rows = &fold->slots;
@@ -148,16 +143,13 @@ void kgen_plan_fold(kgen_fold *fold, const kgen_fold_kernel *kernel, const kgen_
         fold->tiling.stages = false;
         fold->by_rows = true;
     } else {
-        if (!kernel->ordered)
-            kgen_follow(&fold->range, lead, fold->tiling.data);
-        kgen_merge(&fold->range);
         plan_tiles(fold, lead);
     }
     fold->vectors = kgen_ceil_div(fold->slots.largest, signature->lanes);
     fold->state_bytes = kgen_round_up(fold->vectors * kernel->state_bytes, 64);
 }
 
-void kgen_fetch_fold(const kgen_fold *fold, char *scratch, const kgen_piece *slots, const kgen_piece *range,
+void kgen_fetch_fold(const kgen_folding *fold, char *scratch, const kgen_piece *slots, const kgen_piece *range,
                      kgen_tile *tile)
 {
     kgen_fetch(&fold->tiling, scratch, fold->by_rows ? slots : range, fold->by_rows ? range : slots, tile->run);
@@ -165,4 +157,11 @@ void kgen_fetch_fold(const kgen_fold *fold, char *scratch, const kgen_piece *slo
     tile->length = range->size;
     tile->index = range->first;
     tile->count = fold->range.size;
+}
+
+kgen_status kgen_fold(const kgen_fold_kernel *kernel, const kgen_array *arrays, uint64_t axes, kgen_workspace *workspace)
+{
+    if (!kgen_only_asks(workspace) && kgen_overlaps(&kernel->signature, arrays, false))
+        return KGEN_OVERLAP;
+    return (kernel->finish ? kgen_reduce : kernel->start ? kgen_scan : kgen_rows)(kernel, arrays, axes, workspace);
 }

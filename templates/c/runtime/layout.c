@@ -14,6 +14,31 @@ static void add_unit_axis(kgen_group *group)
     memset(axis->stride, 0, group->operands * sizeof(int64_t));
 }
 
+int kgen_common_shape(const kgen_array *arrays, int inputs, int64_t *shape)
+{
+    int ndim = 0;
+    for (int k = 0; k < inputs; k++)
+        ndim = arrays[k].ndim > ndim ? arrays[k].ndim : ndim;
+    for (int d = 0; d < ndim; d++) {
+        shape[d] = 1;
+        for (int k = 0; k < inputs; k++) {
+            const int own = d - (ndim - arrays[k].ndim);
+            if (own >= 0 && arrays[k].shape[own] != 1)
+                shape[d] = arrays[k].shape[own];
+        }
+    }
+    return ndim;
+}
+
+bool kgen_broadcasts(const kgen_array *array, const kgen_array *to, bool exactly)
+{
+    const int missing = to->ndim - array->ndim;
+    bool fits = exactly ? missing == 0 : missing >= 0;
+    for (int d = 0; fits && d < array->ndim; d++)
+        fits = array->shape[d] == to->shape[missing + d] || (array->shape[d] == 1 && !exactly);
+    return fits;
+}
+
 kgen_group kgen_collect(kgen_axis *storage, const kgen_signature *signature, const kgen_array *arrays,
                         int ndim, const int64_t *shape, uint64_t chosen, uint64_t dropped)
 {

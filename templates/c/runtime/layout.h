@@ -31,6 +31,10 @@ typedef struct {
 
 #define KGEN_UNEVEN INT64_MIN
 
+// The shape that the inputs broadcast to, if they do, and its number of axes.
+int kgen_common_shape(const kgen_array *arrays, int inputs, int64_t *shape);
+bool kgen_broadcasts(const kgen_array *array, const kgen_array *to, bool exactly);
+
 // Collects the axes of `shape` whose bit is set in `chosen`. An input's axes line up with the last
 // ones; an output with fewer axes lacks those in `dropped`.
 kgen_group kgen_collect(kgen_axis *storage, const kgen_signature *signature, const kgen_array *arrays,

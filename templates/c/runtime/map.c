@@ -1,6 +1,4 @@
 // Runs a map kernel over arrays of any layout.
-#include <stdlib.h>
-
 #include "pool.h"
 #include "tiles.h"
 
@@ -119,15 +117,6 @@ static bool should_stream(const map_call *call)
            && !tiling->access[out].staged && misalignment % size == 0 && apart;
 }
 
-static bool broadcasts(const kgen_array *array, const kgen_array *to, bool exactly)
-{
-    const int missing = to->ndim - array->ndim;
-    bool fits = exactly ? missing == 0 : missing >= 0;
-    for (int d = 0; fits && d < array->ndim; d++)
-        fits = array->shape[d] == to->shape[missing + d] || (array->shape[d] == 1 && !exactly);
-    return fits;
-}
-
 // The commonest small call needs no plan: C-ordered arrays of one shape, apart or the very same.
 static bool run_at_once(const kgen_map_kernel *kernel, const kgen_array *arrays)
 {
@@ -153,16 +142,16 @@ static bool run_at_once(const kgen_map_kernel *kernel, const kgen_array *arrays)
     return true;
 }
 
-kgen_status kgen_map(const kgen_map_kernel *kernel, const kgen_array *arrays)
+kgen_status kgen_map(const kgen_map_kernel *kernel, const kgen_array *arrays, kgen_workspace *workspace)
 {
     const kgen_signature *signature = &kernel->signature;
     const kgen_array *out = &arrays[signature->inputs];
-    if (signature->outputs == 1 && run_at_once(kernel, arrays))
+    if (signature->outputs == 1 && !kgen_only_asks(workspace) && run_at_once(kernel, arrays))
         return KGEN_OK;
     for (int k = 0; k < signature->inputs + signature->outputs; k++)
-        if (!broadcasts(&arrays[k], out, k >= signature->inputs))
+        if (!kgen_broadcasts(&arrays[k], out, k >= signature->inputs))
             return KGEN_BAD_SHAPE;
-    if (kgen_overlaps(signature, arrays, true))
+    if (!kgen_only_asks(workspace) && kgen_overlaps(signature, arrays, true))
         return KGEN_OVERLAP;
 
     kgen_axis storage[KGEN_MAX_AXES + 2];
@@ -180,11 +169,12 @@ kgen_status kgen_map(const kgen_map_kernel *kernel, const kgen_array *arrays)
     call.streams = should_stream(&call);
 
     const int64_t tasks = call.rows.pieces * call.along.pieces;
-    const int threads = tasks > 1 ? kgen_threads_for(tasks, kgen_work(&call.tiling)) : 1;
-    call.scratch = call.tiling.stages ? kgen_allocate_scratch(&call.tiling, threads, 0) : NULL;
-    if (call.tiling.stages && !call.scratch)
-        return KGEN_NO_MEMORY;
+    const int threads = kgen_plan_threads(&call.tiling, tasks, workspace);
+    const bool has_scratch = call.tiling.stages || kgen_only_asks(workspace);
+    call.scratch = has_scratch ? kgen_take_scratch(&call.tiling, threads, 0, workspace) : NULL;
+    if (has_scratch && !call.scratch)
+        return kgen_no_scratch(workspace);
     kgen_parallel_for(tasks, threads, run_tile, &call);
-    free(call.scratch);
+    kgen_free_scratch(call.scratch, workspace);
     return KGEN_OK;
 }

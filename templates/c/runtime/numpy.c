@@ -90,15 +90,14 @@ static kgen_status run_map(const binding *bound, const char *tuple, bool uncheck
 {
     kgen_array arrays[KGEN_MAX_OPERANDS];
     const kgen_status status = read_operands(bound, tuple, unchecked, arrays);
-    return status ? status : kgen_map(bound->kernel, arrays);
+    return status ? status : kgen_map(bound->kernel, arrays, NULL);
 }
 
 static kgen_status run_fold(const binding *bound, const char *tuple, bool unchecked)
 {
-    const kgen_fold_kernel *kernel = bound->kernel;
     kgen_array arrays[KGEN_MAX_OPERANDS];
     const kgen_status status = read_operands(bound, tuple, unchecked, arrays);
-    return status ? status : (kernel->finish ? kgen_reduce : kgen_scan)(kernel, arrays, bound->axes);
+    return status ? status : kgen_fold(bound->kernel, arrays, bound->axes, NULL);
 }
 
 // Those with `try` take a call's arguments as they came, and run only if the binding fits them.

@@ -66,13 +66,17 @@ static bool is_worth_waking(double work)
     return now - atomic_exchange(&last, now) < SPIN_NANOSECONDS;
 }
 
-int kgen_threads_for(int64_t tasks, double work)
+int kgen_most_threads(int64_t tasks, double work)
 {
     int threads = thread_limit;
     if (threads > work / WORK_PER_THREAD)
         threads = (int)(work / WORK_PER_THREAD);
-    if (threads > tasks)
-        threads = (int)tasks;
+    return (int)kgen_max(1, kgen_min(threads, tasks));
+}
+
+int kgen_threads_for(int64_t tasks, double work)
+{
+    const int threads = kgen_most_threads(tasks, work);
     return threads > 1 && is_worth_waking(work) ? threads : 1;
 }
 

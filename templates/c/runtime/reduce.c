@@ -1,5 +1,4 @@
 // Runs a reduce kernel. A long B is cut into chunks that threads fold apart, merged in order.
-#include <stdlib.h>
 #include <string.h>
 
 #include "fold.h"
@@ -12,7 +11,7 @@ enum {
 };
 
 typedef struct {
-    kgen_fold fold;
+    kgen_folding fold;
     int64_t chunks;
     char *scratch;
     char *chunk_states;     // for each piece of slots and each chunk
@@ -23,7 +22,7 @@ typedef struct {
 // `finish` spills past its last vector, so that one never goes straight to the output.
 static int64_t write_in_place(const reduce_call *call, const kgen_piece *slots, const char *states, char **out)
 {
-    const kgen_fold *fold = &call->fold;
+    const kgen_folding *fold = &call->fold;
     const kgen_signature *signature = &fold->kernel->signature;
     for (int j = 0, k = signature->inputs; j < signature->outputs; j++, k++) {
         if (kgen_even_stride(&fold->slots, k) != signature->itemsize[k]
@@ -38,7 +37,7 @@ static int64_t write_in_place(const reduce_call *call, const kgen_piece *slots, 
 
 static void write_results(const reduce_call *call, char *scratch, const kgen_piece *slots, const char *states)
 {
-    const kgen_fold *fold = &call->fold;
+    const kgen_folding *fold = &call->fold;
     const kgen_fold_kernel *kernel = fold->kernel;
     const int lanes = kernel->signature.lanes, inputs = kernel->signature.inputs, outputs = kernel->signature.outputs;
     const uint8_t *size = kernel->signature.itemsize + inputs;
@@ -73,7 +72,7 @@ static void write_results(const reduce_call *call, char *scratch, const kgen_pie
 static void fold_chunk(void *context, int64_t task, int worker)
 {
     const reduce_call *call = context;
-    const kgen_fold *fold = &call->fold;
+    const kgen_folding *fold = &call->fold;
     char *scratch = call->scratch + worker * fold->tiling.scratch_bytes;
     char *states = call->chunks > 1 ? call->chunk_states + task * fold->state_bytes : scratch + call->own_states;
     const int64_t chunk = task % call->chunks, first = fold->range.pieces * chunk / call->chunks;
@@ -94,7 +93,7 @@ static void fold_chunk(void *context, int64_t task, int worker)
 
 static void merge_chunks(const reduce_call *call)
 {
-    const kgen_fold *fold = &call->fold;
+    const kgen_folding *fold = &call->fold;
     for (int64_t piece = 0; piece < fold->slots.pieces; piece++) {
         char *states = call->chunk_states + piece * call->chunks * fold->state_bytes;
         kgen_piece slots;
@@ -106,13 +105,12 @@ static void merge_chunks(const reduce_call *call)
     }
 }
 
-kgen_status kgen_reduce(const kgen_fold_kernel *kernel, const kgen_array *arrays, uint64_t axes)
+kgen_status kgen_reduce(const kgen_fold_kernel *kernel, const kgen_array *arrays, uint64_t axes,
+                        kgen_workspace *workspace)
 {
     const kgen_signature *signature = &kernel->signature;
-    if (kgen_overlaps(signature, arrays, false))
-        return KGEN_OVERLAP;
     reduce_call call;
-    kgen_fold *fold = &call.fold;
+    kgen_folding *fold = &call.fold;
     kgen_plan_fold(fold, kernel, arrays, axes);
     if (fold->slots.size == 0)
         return KGEN_OK;
@@ -129,15 +127,16 @@ kgen_status kgen_reduce(const kgen_fold_kernel *kernel, const kgen_array *arrays
     call.own_states = kgen_plan_scratch(&fold->tiling,
                                         fold->state_bytes + (signature->outputs + 1) * call.results_bytes);
     const int64_t tasks = fold->slots.pieces * call.chunks;
-    const int threads = tasks > 1 ? kgen_threads_for(tasks, kgen_work(&fold->tiling)) : 1;
-    call.scratch = kgen_allocate_scratch(&fold->tiling, threads, call.chunks > 1 ? tasks * fold->state_bytes : 0);
+    const int threads = kgen_plan_threads(&fold->tiling, tasks, workspace);
+    const int64_t shared_bytes = call.chunks > 1 ? tasks * fold->state_bytes : 0;
+    call.scratch = kgen_take_scratch(&fold->tiling, threads, shared_bytes, workspace);
     if (!call.scratch)
-        return KGEN_NO_MEMORY;
+        return kgen_no_scratch(workspace);
     call.chunk_states = call.scratch + threads * fold->tiling.scratch_bytes;
 
     kgen_parallel_for(tasks, threads, fold_chunk, &call);
     if (call.chunks > 1)
         merge_chunks(&call);
-    free(call.scratch);
+    kgen_free_scratch(call.scratch, workspace);
     return KGEN_OK;
 }

@@ -2,20 +2,14 @@
 #pragma once
 
 #include "kgen/abi.h"
+#include "kgen/types.h"
 
 enum { KGEN_MAX_AXES = 64 };
 
-// Unless it is KGEN_OK, nothing has been written.
-typedef enum {
-    KGEN_OK,
-    KGEN_NO_MEMORY,
-    KGEN_OVERLAP,    // an output shares memory with another operand, or with itself
-    KGEN_READ_ONLY,  // an output is
-    KGEN_BAD_SHAPE,  // an input doesn't broadcast to the output
-    KGEN_BAD_INDEX,
-    KGEN_BAD_TYPE,
-    KGEN_NO_TRANSPOSER,  // a large call needs one for the size of an operand's elements
-} kgen_status;
+// Statuses that only Python's calls can get.
+#define KGEN_READ_ONLY ((kgen_status)3)  // an output is
+#define KGEN_BAD_TYPE ((kgen_status)6)
+#define KGEN_NO_TRANSPOSER ((kgen_status)7)  // a large call needs one for the size of an operand's elements
 
 // How an array's elements differ from those that the kernel takes or gives.
 typedef struct {
@@ -42,14 +36,13 @@ typedef struct {
 typedef void kgen_transposer(char *to, int64_t to_step, const char *from, int64_t from_step, int64_t rows,
                              int64_t columns);
 
-void kgen_set_num_threads(int threads);
 void kgen_set_transposer(int element_bytes, kgen_transposer *transposer);
 
 // `arrays` holds the inputs, which broadcast, and then the outputs. Bit i of `axes` says that axis i
 // is part of B. A reduction's outputs have those axes with an extent of 1, or not at all.
-kgen_status kgen_map(const kgen_map_kernel *kernel, const kgen_array *arrays);
-kgen_status kgen_reduce(const kgen_fold_kernel *kernel, const kgen_array *arrays, uint64_t axes);
-kgen_status kgen_scan(const kgen_fold_kernel *kernel, const kgen_array *arrays, uint64_t axes);
+// kgen_fold runs a reduce, scan or row kernel, whichever it is given.
+kgen_status kgen_map(const kgen_map_kernel *kernel, const kgen_array *arrays, kgen_workspace *workspace);
+kgen_status kgen_fold(const kgen_fold_kernel *kernel, const kgen_array *arrays, uint64_t axes, kgen_workspace *workspace);
 
 // Copies the vector `x` to the vector `diagonal`, after clearing `matrix` if that isn't null.
 kgen_status kgen_diag(const kgen_diag_kernel *kernel, const kgen_array *x, const kgen_array *diagonal,

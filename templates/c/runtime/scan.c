@@ -2,7 +2,6 @@
 //
 // Threads share a long B by taking its tiles in turn. Each folds its tile, which brings it into the
 // cache, passes the running state on, and only then scans it. Memory is read once.
-#include <stdlib.h>
 #include <string.h>
 
 #include "fold.h"
@@ -11,7 +10,7 @@
 enum { MAX_SHARED_PIECES = 8 };
 
 typedef struct {
-    kgen_fold fold;
+    kgen_folding fold;
     char *scratch;
     int64_t own_states;  // where two sets of them start in a worker's scratch
 
@@ -21,7 +20,7 @@ typedef struct {
     char *running;
 } scan_call;
 
-static void fetch(const kgen_fold *fold, char *scratch, const kgen_piece *slots, int64_t turn, kgen_piece *range,
+static void fetch(const kgen_folding *fold, char *scratch, const kgen_piece *slots, int64_t turn, kgen_piece *range,
                   kgen_tile *tile)
 {
     kgen_find_piece(&fold->range, fold->kernel->reverse ? fold->range.pieces - 1 - turn : turn, range);
@@ -29,7 +28,7 @@ static void fetch(const kgen_fold *fold, char *scratch, const kgen_piece *slots,
     tile->fresh = true;
 }
 
-static void scan(const kgen_fold *fold, char *scratch, const kgen_piece *slots, const kgen_piece *range,
+static void scan(const kgen_folding *fold, char *scratch, const kgen_piece *slots, const kgen_piece *range,
                  const kgen_tile *tile, char *states)
 {
     fold->variant.scan(tile, states);
@@ -39,7 +38,7 @@ static void scan(const kgen_fold *fold, char *scratch, const kgen_piece *slots, 
 static void scan_whole_range(void *context, int64_t task, int worker)
 {
     const scan_call *call = context;
-    const kgen_fold *fold = &call->fold;
+    const kgen_folding *fold = &call->fold;
     char *scratch = call->scratch + worker * fold->tiling.scratch_bytes, *states = scratch + call->own_states;
     kgen_piece slots, range;
     kgen_tile tile;
@@ -55,7 +54,7 @@ static void scan_whole_range(void *context, int64_t task, int worker)
 static void scan_next_tile(void *context, int64_t task, int worker)
 {
     scan_call *call = context;
-    const kgen_fold *fold = &call->fold;
+    const kgen_folding *fold = &call->fold;
     task = call->next++;
     const int64_t piece = task % fold->slots.pieces, turn = task / fold->slots.pieces;
     char *scratch = call->scratch + worker * fold->tiling.scratch_bytes;
@@ -75,12 +74,10 @@ static void scan_next_tile(void *context, int64_t task, int worker)
     scan(fold, scratch, &slots, &range, &tile, states);
 }
 
-kgen_status kgen_scan(const kgen_fold_kernel *kernel, const kgen_array *arrays, uint64_t axes)
+kgen_status kgen_scan(const kgen_fold_kernel *kernel, const kgen_array *arrays, uint64_t axes, kgen_workspace *workspace)
 {
-    if (kgen_overlaps(&kernel->signature, arrays, false))
-        return KGEN_OVERLAP;
     scan_call call;
-    kgen_fold *fold = &call.fold;
+    kgen_folding *fold = &call.fold;
     kgen_plan_fold(fold, kernel, arrays, axes);
     if (fold->slots.size == 0 || fold->range.size == 0)
         return KGEN_OK;
@@ -90,10 +87,11 @@ kgen_status kgen_scan(const kgen_fold_kernel *kernel, const kgen_array *arrays, 
     const bool shares = kgen_needs_split(fold, MAX_SHARED_PIECES);
     call.own_states = kgen_plan_scratch(&fold->tiling, (1 + shares) * fold->state_bytes);
     const int64_t tasks = fold->slots.pieces * (shares ? fold->range.pieces : 1);
-    const int threads = tasks > 1 ? kgen_threads_for(tasks, kgen_work(&fold->tiling)) : 1;
-    call.scratch = kgen_allocate_scratch(&fold->tiling, threads, shares ? fold->slots.pieces * fold->state_bytes : 0);
+    const int threads = kgen_plan_threads(&fold->tiling, tasks, workspace);
+    const int64_t shared_bytes = shares ? fold->slots.pieces * fold->state_bytes : 0;
+    call.scratch = kgen_take_scratch(&fold->tiling, threads, shared_bytes, workspace);
     if (!call.scratch)
-        return KGEN_NO_MEMORY;
+        return kgen_no_scratch(workspace);
     if (shares) {
         call.running = call.scratch + threads * fold->tiling.scratch_bytes;
         atomic_init(&call.next, 0);
@@ -103,6 +101,6 @@ kgen_status kgen_scan(const kgen_fold_kernel *kernel, const kgen_array *arrays, 
         }
     }
     kgen_parallel_for(tasks, threads, shares ? scan_next_tile : scan_whole_range, &call);
-    free(call.scratch);
+    kgen_free_scratch(call.scratch, workspace);
     return KGEN_OK;
 }

@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "pool.h"
+
 enum { FEW_TO_TRANSPOSE = 4096 };
 
 // What an input's buffer holds. A broadcast operand's next tile is often the same.
@@ -14,6 +16,7 @@ void kgen_start_tiling(kgen_tiling *tiling, const kgen_signature *signature, con
 {
     tiling->signature = signature;
     tiling->arrays = arrays;
+    tiling->apart = 0;
     tiling->operands = signature->inputs + signature->outputs;
     for (int k = 0; k < tiling->operands; k++)
         tiling->data[k] = arrays[k].data;
@@ -34,6 +37,7 @@ bool kgen_plan_access(kgen_tiling *tiling, kgen_steps steps, int64_t width)
                                 || (steps == KGEN_ANY_STEP && access->step != KGEN_UNEVEN);
         access->staged = too_short || !step_suits || access->row_step == KGEN_UNEVEN
                          || !kgen_is_plain(tiling->arrays[k].format);
+        access->staged &= !(tiling->apart >> k & 1);
         tiling->stages |= access->staged;
     }
     // Rows that lie a power of two apart would crowd into the same cache sets.
@@ -80,9 +84,48 @@ int64_t kgen_plan_scratch(kgen_tiling *tiling, int64_t extra)
     return bytes;
 }
 
-char *kgen_allocate_scratch(const kgen_tiling *tiling, int workers, int64_t shared_bytes)
+// The call's rough count of instructions.
+static double work_of(const kgen_tiling *tiling)
 {
-    char *scratch = aligned_alloc(64, kgen_round_up(workers * tiling->scratch_bytes + shared_bytes + 1, 64));
+    const kgen_signature *signature = tiling->signature;
+    double per_element = (double)(signature->cost + 2 * tiling->operands) / signature->lanes;
+    for (int k = 0; k < tiling->operands; k++) {
+        const kgen_access *access = &tiling->access[k];
+        per_element += access->staged || (access->step != 0 && access->step != signature->itemsize[k]);
+    }
+    return per_element * (double)tiling->rows->size * (double)tiling->along->size;
+}
+
+int kgen_plan_threads(const kgen_tiling *tiling, int64_t tasks, const kgen_workspace *workspace)
+{
+    return tasks <= 1 ? 1 : (kgen_only_asks(workspace) ? kgen_most_threads : kgen_threads_for)(tasks, work_of(tiling));
+}
+
+static char *allocate(size_t bytes, kgen_workspace *workspace)
+{
+    if (!workspace)
+        return aligned_alloc(64, bytes);
+    if (workspace->data && workspace->size >= bytes + 64)
+        return (char *)workspace->data + -(uintptr_t)workspace->data % 64;
+    if (!workspace->data)
+        workspace->size = bytes + 64;
+    return NULL;
+}
+
+kgen_status kgen_no_scratch(const kgen_workspace *workspace)
+{
+    return !workspace ? KGEN_NO_MEMORY : workspace->data ? KGEN_SMALL_WORKSPACE : KGEN_OK;
+}
+
+void kgen_free_scratch(char *scratch, const kgen_workspace *workspace)
+{
+    if (!workspace)
+        free(scratch);
+}
+
+char *kgen_take_scratch(const kgen_tiling *tiling, int workers, int64_t shared_bytes, kgen_workspace *workspace)
+{
+    char *scratch = allocate(kgen_round_up(workers * tiling->scratch_bytes + shared_bytes + 1, 64), workspace);
     if (scratch && tiling->stages)
         for (int worker = 0; worker < workers; worker++)
             for (int k = 0; k < tiling->signature->inputs; k++)
@@ -135,17 +178,6 @@ void kgen_commit(const kgen_tiling *tiling, char *scratch, const kgen_piece *row
         kgen_unpack(tiling->data[k] + rows->offset[k] + along->offset[k], scratch + tiling->access[k].buffer, &box,
                     tiling->arrays[k].format, tiling->signature->itemsize[k], scratch + tiling->spare);
     }
-}
-
-double kgen_work(const kgen_tiling *tiling)
-{
-    const kgen_signature *signature = tiling->signature;
-    double per_element = (double)(signature->cost + 2 * tiling->operands) / signature->lanes;
-    for (int k = 0; k < tiling->operands; k++) {
-        const kgen_access *access = &tiling->access[k];
-        per_element += access->staged || (access->step != 0 && access->step != signature->itemsize[k]);
-    }
-    return per_element * (double)tiling->rows->size * (double)tiling->along->size;
 }
 
 int64_t kgen_elements_in(const kgen_signature *signature, int64_t bytes)

@@ -20,6 +20,7 @@ typedef struct {
     const kgen_array *arrays;
     char *data[KGEN_MAX_OPERANDS];
     int operands;  // how many of them go through tiles
+    uint32_t apart;  // and a bit for each of those that doesn't after all
     const kgen_group *rows, *along;
 
     kgen_access access[KGEN_MAX_OPERANDS];
@@ -41,8 +42,16 @@ bool kgen_lacks_transposer(const kgen_tiling *tiling);
 // Lays out a worker's scratch, and returns where `extra` bytes for the caller start in it.
 int64_t kgen_plan_scratch(kgen_tiling *tiling, int64_t extra);
 
-// Scratch for so many workers, to be freed with free(); null if there is no memory.
-char *kgen_allocate_scratch(const kgen_tiling *tiling, int workers, int64_t shared_bytes);
+// How many threads to run on or, if the caller only asks for the workspace's size, the most that there may be.
+int kgen_plan_threads(const kgen_tiling *tiling, int64_t tasks, const kgen_workspace *workspace);
+
+// Scratch for so many workers, from the caller's workspace if there is one. Where that gives null,
+// the call ends with the status kgen_no_scratch.
+char *kgen_take_scratch(const kgen_tiling *tiling, int workers, int64_t shared_bytes, kgen_workspace *workspace);
+kgen_status kgen_no_scratch(const kgen_workspace *workspace);
+void kgen_free_scratch(char *scratch, const kgen_workspace *workspace);
+
+static inline bool kgen_only_asks(const kgen_workspace *workspace) { return workspace && !workspace->data; }
 
 // Fills `run` for a tile, packing the staged inputs.
 void kgen_fetch(const kgen_tiling *tiling, char *scratch, const kgen_piece *rows, const kgen_piece *along,
@@ -50,9 +59,6 @@ void kgen_fetch(const kgen_tiling *tiling, char *scratch, const kgen_piece *rows
 
 // Unpacks the tile's staged outputs.
 void kgen_commit(const kgen_tiling *tiling, char *scratch, const kgen_piece *rows, const kgen_piece *along);
-
-// The call's rough count of instructions.
-double kgen_work(const kgen_tiling *tiling);
 
 // Sizes of tiles, in elements of the widest operand.
 int64_t kgen_elements_in(const kgen_signature *signature, int64_t bytes);

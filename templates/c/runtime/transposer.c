@@ -13,8 +13,5 @@ kgen_transposer kgen_transpose_elements;
 void kgen_transpose_elements(char *to, int64_t to_step, const char *from, int64_t from_step, int64_t rows,
                              int64_t columns)
 {
-    if (rows >= KGEN_VECTOR_BYTES / KGEN_ELEMENT_BYTES)
-        kgen_transpose(to, to_step, from, from_step, rows, columns, KGEN_ELEMENT_BYTES, true);
-    else
-        kgen_transpose(to, to_step, from, from_step, rows, columns, KGEN_ELEMENT_BYTES, false);
+    kgen_transpose_any(to, to_step, from, from_step, rows, columns, KGEN_ELEMENT_BYTES);
 }

@@ -3,6 +3,8 @@
 // A kernel is the inner loops of one op for one dtype. It exports one descriptor, which the runtime
 // takes with the arrays: the runtime merges axes, cuts the work into tiles, picks a variant for
 // them and spreads them over threads. Kernels allocate nothing and never fail.
+//
+// An older package's runtime gets new kernels, so descriptors may only grow, and at their ends.
 #pragma once
 
 #include <stdbool.h>
@@ -48,7 +50,7 @@ typedef struct {
     void (*broadcast)(const kgen_run *run, int64_t rows, int64_t n, bool streams);
 } kgen_map_kernel;
 
-// ---- reduce and scan ----
+// ---- reduce, scan and row ----
 
 // A slot is one (a, c) of an (A, B, C) view: the place of one state. A tile is a range of B for
 // some slots, with contiguous rows. For a `rows` variant a row is one slot's range; for `columns`
@@ -84,6 +86,12 @@ typedef struct {
     // Optional variants for tiles of C-ordered arrays with these extents; 0 stands for any.
     int64_t B, C;
     kgen_variant fixed_rows, fixed_columns;
+
+    // A row kernel has only the `fold` of `rows` and `columns`, and its tiles have the whole of B.
+    uint32_t per_slot;    // a bit for each operand that has an element for each slot, in one padded row
+    int kept, kept_size;  // runs after the operands', which hold values from one pass for another
+
+    bool short_positions;  // B must be from 1 to INT32_MAX
 } kgen_fold_kernel;
 
 // ---- diag ----

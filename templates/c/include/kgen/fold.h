@@ -8,6 +8,8 @@
 // and bands are rows of a tile. Their lengths keep a float32 sum's error under 1e-6 of its terms.
 enum { KGEN_FOLD_BLOCK = 32, KGEN_FOLD_BAND = 8, KGEN_SCAN_BLOCK = 8, KGEN_SCAN_BAND = 4 };
 
+enum { KGEN_STRIP = 16 };  // vectors of columns that a row kernel takes through its passes together
+
 #define LANE_BITS __builtin_ctz(LANES)
 
 // Lane numbers or a mask for a field of another size. It folds away where they are constants.

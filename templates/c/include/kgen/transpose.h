@@ -136,3 +136,13 @@ KGEN_INLINE void kgen_transpose(char *to, int64_t to_step, const char *from, int
         for (int64_t f = 0; f < few; f++)
             memcpy(to + m * to_many + f * to_few, from + m * from_many + f * from_few, size);
 }
+
+// The same, in whichever form suits.
+KGEN_INLINE void kgen_transpose_any(char *to, int64_t to_step, const char *from, int64_t from_step, int64_t rows,
+                                    int64_t columns, int size)
+{
+    if (rows >= KGEN_VECTOR_BYTES / size)
+        kgen_transpose(to, to_step, from, from_step, rows, columns, size, true);
+    else
+        kgen_transpose(to, to_step, from, from_step, rows, columns, size, false);
+}

@@ -1,0 +1,1 @@
+"""`kgen check`: tests a spec's laws, and its kernels against NumPy."""

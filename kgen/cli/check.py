@@ -1,0 +1,92 @@
+"""`kgen check`."""
+
+import argparse
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+from kgen.cli.common import Commands, UsageError, add_command, add_filters, chosen_dtypes
+from kgen.cli.specs import open_specs
+from kgen.package import call_of
+from kgen.plan.kernels import TARGETS, Kernel
+from kgen.runtime import threads
+from kgen.runtime.library import Library
+from kgen.spec.dtypes import DType
+from kgen.spec.model import Computation, Fold
+
+
+class Finding(NamedTuple):
+    failures: Sequence[str]
+    notes: Sequence[str]
+    compared: int = 0
+
+
+def add_commands(commands: Commands) -> None:
+    command = add_command(commands, "check", check, "my_ops.toml", "my_ops.toml --ops rms --dtypes float32")
+    command.add_argument("specs", nargs="*", metavar="SPEC", help="spec files (default: the built-in specs)")
+    add_filters(command)
+    command.add_argument("--target", choices=TARGETS, default="c", help="where the kernels run; default: c")
+
+
+def check(options: argparse.Namespace) -> int:
+    """test that folds keep their laws, and that kernels agree with NumPy"""
+    catalog = open_specs(options.specs).catalog
+    library, failed = Library(catalog), 0
+    chosen = {
+        spec: dtypes
+        for spec, dtypes in chosen_dtypes(catalog, options.ops, options.dtypes).items()
+        if isinstance(spec, Computation)
+    }
+    if not chosen:
+        raise UsageError("there is nothing to check: the specs hold no elemwise, reduce or scan op with those dtypes")
+    pool = ThreadPoolExecutor(threads.available_cores() if options.target == "c" else 1)
+    try:
+        jobs = {
+            spec: {dtype: pool.submit(_examine, library, spec, dtype, options.target) for dtype in dtypes}
+            for spec, dtypes in chosen.items()
+        }
+        for spec, by_dtype in jobs.items():
+            failed += _report(spec, {dtype: job.result() for dtype, job in by_dtype.items()})
+    finally:
+        pool.shutdown(cancel_futures=True)
+    if failed:
+        raise UsageError(f"{failed} of {len(chosen)} ops failed")
+    return 0
+
+
+def _examine(library: Library, spec: Computation, dtype: DType, target: str) -> Finding:
+    from kgen.check import kernels, laws
+    from kgen.check.samples import Kind
+
+    kinds, notes = [Kind.SIMPLE, Kind.ORDINARY, Kind.EXTREME], []
+    if isinstance(spec, Fold):
+        program = library.fold_program(Kernel(spec, dtype))
+        for kind in (Kind.SIMPLE, Kind.ORDINARY):
+            if failures := list(laws.broken(program, dtype, kind)):
+                return Finding(failures, [])  # a kernel has no right answer to be held to
+        notes = [
+            f"with infinities or NaN, {law}" for law in laws.broken(program, dtype, Kind.NOT_FINITE) if dtype.is_float
+        ][:1]
+        kinds = [Kind.SIMPLE, Kind.ORDINARY, Kind.NEAR_ONE] + [Kind.NOT_FINITE] * (not notes)
+    compared = 0
+    for comparison in kernels.compare(call_of(library, spec, promote=False), dtype, kinds, target):
+        if comparison.failure:
+            return Finding([comparison.failure], notes)
+        compared += comparison.decided
+    return Finding([] if compared else ["rounding could change every result, so none was compared"], notes, compared)
+
+
+def _report(spec: Computation, findings: dict[DType, Finding]) -> bool:
+    """Prints each problem once, for the first dtype that has it. Returns whether the op failed."""
+    failed = any(finding.failures for finding in findings.values())
+    compared = sum(finding.compared for finding in findings.values())
+    laws = "its laws hold, and " * isinstance(spec, Fold)
+    print(f"{spec.name}: FAILED" if failed else f"{spec.name}: ok; {laws}{compared:,} results agree with NumPy")
+    problems: dict[str, tuple[str, list[str]]] = {}
+    for dtype, finding in findings.items():
+        for text in (*finding.failures, *(f"note: {note}" for note in finding.notes)):
+            problem, _, example = text.partition("\n")
+            problems.setdefault(problem, (example, []))[1].append(dtype.name)
+    for problem, (example, dtypes) in problems.items():
+        print(f"  {problem} ({', '.join(dtypes)})" + f"\n{example}" * bool(example), flush=True)
+    return failed

@@ -1,0 +1,156 @@
+"""Which kernels a package gets: by op and dtype, from a trace, or those that it has and some more."""
+
+import inspect
+import os
+import sys
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from functools import partial
+from itertools import permutations, product
+from typing import Any
+
+from kgen import resources
+from kgen.cli.common import UsageError, chosen_dtypes
+from kgen.cli.specs import Specs, users_code
+from kgen.emit.package import Contents
+from kgen.fusion import signatures
+from kgen.fusion.function import Fused
+from kgen.fusion.recording import record
+from kgen.plan.kernels import INDICES, TARGETS, Kernel, kernels_of, named
+from kgen.runtime import usage
+from kgen.runtime.library import cast_kernel
+from kgen.spec import catalog, dtypes
+from kgen.spec.errors import shorten, unknown
+from kgen.spec.model import CASTS, Computation, Reduce, Spec
+from kgen.spec.programs import program_of
+
+
+class Selection:
+    def __init__(self, specs: Specs) -> None:
+        self._specs = specs
+        self._kernels: dict[str, Kernel] = {}  # by place, since each trace of a call makes new specs
+        self._labels: dict[str, dict[str, None]] = {}  # by target, those that a file's name doesn't tell
+        self._entries: dict[str, Kernel] = {}
+        self.ops: list[Spec] = list(specs.catalog)
+        self.functions = list(specs.functions)
+
+    def contents(self) -> Contents:
+        scripts = {
+            script.file: [name for name in script.functions if name in self.functions] for script in self._specs.scripts
+        }
+        labels = {target: sorted(each) for target, each in sorted(self._labels.items())}
+        kernels = [self._kernels[place] for place in sorted(self._kernels)]
+        return Contents(self._specs.catalog, self.ops, kernels, scripts, labels, self._entries)
+
+    def by_dtype(
+        self, ops: Sequence[str] | None, names: Sequence[str] | None, targets: Sequence[str], named_too: Sequence[str]
+    ) -> None:
+        """A fused function takes matrices of each dtype, or of float32 if nothing says what it takes."""
+        specs, self.functions = self._specs.catalog, [name for name in self.functions if not ops or name in ops]
+        others = [name for name in ops or () if name not in self.functions]
+        chosen = chosen_dtypes(specs, others, names) if others or not ops else {}
+        self.ops = list(chosen)
+        for spec, target in product(chosen, targets):
+            for kernel in (kernel for dtype in chosen[spec] for kernel in kernels_of(spec, dtype, target)):
+                self._add(kernel)
+                if (
+                    isinstance(spec, Reduce)
+                    and target == "c"
+                    and not kernel.shape
+                    and self._program(kernel).read.uses("index")
+                ):
+                    self._add(kernel._replace(long=True))
+        for name in self.functions:
+            has_calls = any(label.partition("(")[0].strip() == name for label in named_too)
+            parameters = inspect.signature(self._specs.functions[name].function).parameters.values()
+            count = sum(each.default is each.empty and each.kind <= each.POSITIONAL_OR_KEYWORD for each in parameters)
+            for dtype in (dtype for each in names or ["float32"] * (not has_calls) for dtype in dtypes.select(each)):
+                for target in targets:
+                    self.add(f"{name}({', '.join([dtype.name] * count)})", target)
+
+    def by_trace(
+        self, path: str, targets: Sequence[str], ops: Sequence[str] | None, names: Sequence[str] | None
+    ) -> None:
+        if ops or names:
+            raise UsageError("--only chooses the kernels, so it cannot go with --ops or --dtypes; --add gives it more")
+        try:
+            uses = [use for use in usage.read(path) if use.target in targets]
+        except ValueError as error:
+            raise UsageError(error) from None
+        files = [*self._specs.catalog.files, *(script.file for script in self._specs.scripts)]
+        ours = {CASTS, INDICES.file, *(resources.copy_name(file.path) for file in files)}
+        for use in uses:
+            if use.file in ours:
+                self.add(use.label, use.target, any_length=False)
+        others = Counter(use.file for use in uses if use.file not in ours)
+        builtin = {file.name for file in catalog.builtin().files}
+        rest = ", ".join(dict.fromkeys("the built-in specs" if file in builtin else file for file in others))
+        if all(kernel.spec.file in (CASTS, INDICES.file) for kernel in self._kernels.values()):
+            raise UsageError(f"{path} has no kernel of these specs" + f"; it has those of {rest}" * bool(others))
+        if others:
+            advice = "run this again with those files, or none for the built-in specs, and another -o"
+            print(f"kgen: left out {others.total()} kernels of {rest}; {advice}", file=sys.stderr)
+
+    def as_in(self, folder: str, labels: dict[str, list[str]]) -> None:
+        for target, suffix in TARGETS.items():
+            for path in resources.files_under(os.path.join(folder, target)):
+                kernel = named(self._all_specs(), os.path.basename(path).removesuffix(f".{suffix}"), target)
+                if kernel and kernel.path == path:
+                    self._add(kernel)
+            for label in labels.get(target, ()):
+                self.add(label, target)
+
+    def add(self, label: str, target: str, *, any_length: bool = True) -> None:
+        """A kernel by its name, or those of a call of a fused function."""
+        if "(" in label:
+            self._add_call(label, target, any_length)
+        elif kernel := named(self._all_specs(), label, target):
+            self._add(kernel)
+        else:
+            raise UsageError(f"these specs have no {target} kernel {shorten(label)}; a name is like add_float32")
+
+    def has(self, label: str, target: str) -> bool:
+        return "(" in label or bool(named(self._all_specs(), label, target))
+
+    def add_conversions(self) -> None:
+        """A built package cannot compile those between its dtypes when a call mixes them."""
+        for target in TARGETS:
+            kernels = [
+                kernel for kernel in self._kernels.values() if kernel.target == target and kernel.spec is not INDICES
+            ]
+            used = {kernel.dtype for kernel in kernels}
+            for program in (self._program(kernel) for kernel in kernels if isinstance(kernel.spec, Computation)):
+                used.update(program.inputs.values(), program.outputs.values())
+            for pair in permutations(used, 2) if target == "c" else zip(used, used, strict=True):
+                self._add(cast_kernel(*pair)._replace(target=target))
+
+    def _add_call(self, label: str, target: str, any_length: bool) -> None:
+        """With `any_length`, also the kernels for rows that are too long for one kernel's passes."""
+        try:
+            name, values, keywords = signatures.parse(label)
+        except ValueError as error:
+            raise UsageError(error) from None
+        functions: dict[str, Fused] = {
+            each.name: each for each in self._specs.functions.values()
+        } | self._specs.functions
+        if name not in functions:
+            raise UsageError(unknown("fused function", name, functions))
+        advice = f" (in {label}; say what it takes with --add '{name}(float32[8, 64], 0.5)' or the like)"
+        for rows in (True, False)[: 1 + any_length]:
+            recording = users_code(partial(record, functions[name].function, values, keywords, rows=rows), advice)
+            for step in recording.steps:
+                self._add(step.kernel._replace(target=target))
+            if rows and target == "c" and recording.is_one_call:
+                self._entries[recording.steps[0].kernel.name] = recording.steps[0].kernel
+        self._labels.setdefault(target, {})[label] = None
+
+    def _add(self, kernel: Kernel) -> None:
+        self._kernels.setdefault(f"{kernel.target}/{kernel.path}", kernel)
+        if kernel.label != kernel.name:
+            self._labels.setdefault(kernel.target, {})[kernel.label] = None
+
+    def _all_specs(self) -> Iterable[Spec]:
+        return [*self._specs.catalog, *catalog.casts(), INDICES]
+
+    def _program(self, kernel: Kernel) -> Any:
+        return program_of(self._specs.catalog, kernel.spec, kernel.dtype, kernel.stored)

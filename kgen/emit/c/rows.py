@@ -1,0 +1,44 @@
+"""The decisions behind a row kernel, as plain values for its templates."""
+
+from typing import Any
+
+from kgen.emit import names
+from kgen.emit.c import folds
+from kgen.emit.c.lanes import Operand, lane_of, operand, signed
+from kgen.emit.c.printer import print_function
+from kgen.emit.environment import render
+from kgen.plan.kernels import Kernel
+from kgen.spec.composite import RowProgram
+from kgen.spec.fields import MAX_OPERANDS
+from kgen.spec.graph import Function
+
+
+def describe(kernel: Kernel, program: RowProgram, operands: list[Operand]) -> dict[str, Any]:
+    stages = program.stages(most_kept=MAX_OPERANDS - len(operands))
+    runs = list(operands)
+    for each in stages.passes:
+        runs += [operand(name, len(runs) + k, node.dtype) for k, (name, node) in enumerate(each.kept.items())]
+    own = {key: print_function(getattr(stages, key), stored=True) for key in ("begin", "write", "finish")}
+    widths = [width for body in own.values() for width in (body.widest, body.least_widest)]
+    widest = max(*widths, *(folds.describe(kernel, each.fold)["widest"] for each in stages.passes))
+
+    passes: list[dict[str, Any]] = []
+    for each in stages.passes:
+        values = folds.describe(kernel, each.fold, widest) | {"folds_lanes": True, "local": names.local, "runs": runs}
+        values["read"] = print_function(Function({**each.fold.read.results, **each.kept}, {}))
+        passes.append(values | {"title": each.title, "kept": [run for run in runs if run.name in each.kept]})
+    headers = {header for body in own.values() for header in body.headers}
+    return own | {
+        "passes": passes,
+        "runs": runs,
+        "along": [x for x in operands if x.number not in program.per_row],
+        "per_slot": sum(1 << number for number in program.per_row),
+        "known": [folds.Field(key, names.local(key), *[lane_of(dtype)] * 2) for key, dtype in stages.known.items()],
+        "headers": sorted(headers.union(*(values["headers"] for values in passes))),
+        "widest": widest,
+        "lane": signed(widest),
+        "ordered": any(values["index"] for values in passes),
+        "cost": stages.write.cost + sum(each.fold.read.cost + 2 for each in stages.passes),
+        "local": names.local,
+        "render": render,
+    }

@@ -1,0 +1,61 @@
+"""Puts a spec's reduction or scan into a trace."""
+
+import operator
+import os
+from collections.abc import Mapping, Sequence
+from functools import cache
+
+from kgen.fusion.trace import Folding, Trace
+from kgen.fusion.values import Value, of_source
+from kgen.spec import catalog, loader
+from kgen.spec.catalog import Catalog
+from kgen.spec.dtypes import INT64, DType
+from kgen.spec.graph import Node
+from kgen.spec.model import Reduce, Scan
+from kgen.spec.programs import FoldProgram, program_of
+
+
+@cache
+def _numpy_specs() -> Catalog:
+    return Catalog([loader.read(os.path.join(os.path.dirname(__file__), "numpy.toml"))])
+
+
+def program_named(name: str, dtype: DType) -> FoldProgram:
+    specs = catalog.builtin() if name in catalog.builtin().specs else _numpy_specs()
+    program: FoldProgram = program_of(specs, specs.specs[name], dtype, ())
+    return program
+
+
+def read(program: FoldProgram, parts: Sequence[Value], **others: Node) -> Mapping[str, Node]:
+    """The state of one element. `others` may replace `index` and `count`."""
+    leaves = dict(zip(program.inputs, (part.node for part in parts), strict=True))
+    return parts[0].trace.graph.adopted(program.read, leaves | others).results
+
+
+def fold(
+    program: FoldProgram, parts: Sequence[Value], axes: Sequence[int], keepdims: bool = False, **flags: bool
+) -> list[Value]:
+    """`axes` count from 0. A scan over none or several gives a vector, as NumPy's does with no axis."""
+    trace, spec = parts[0].trace, program.spec
+    dims = trace.broadcast([part.dims for part in parts])
+    if isinstance(spec, Reduce) and spec.empty == "error":
+        _refuse_empty(trace, spec.name, trace.size(dims[axis] for axis in axes))
+    along = frozenset(axis - len(dims) for axis in axes)
+    folding = Folding(program, read(program, parts), dims, along, isinstance(spec, Scan), **flags)
+    sources = trace.fold(folding, program.outputs)
+    results = [of_source(trace, sources[key], dtype) for key, dtype in program.outputs.items()]
+    if isinstance(spec, Scan):
+        flat = (trace.size(dims) if any(dim is not None for dim in dims) else None,)
+        return results if len(axes) == 1 else [result.stored(flat) for result in results]
+    return results if keepdims else [x.arranged([d for d in range(len(dims)) if d not in axes]) for x in results]
+
+
+def states(folding: Folding, trace: Trace) -> dict[str, Value]:
+    """The fields of a raw fold's state, and for a scan also `index`."""
+    kinds = {**folding.program.state, **({"index": INT64} if folding.scans else {})}
+    return {key: of_source(trace, source) for key, source in trace.fold(folding, kinds).items()}
+
+
+def _refuse_empty(trace: Trace, name: str, length: int) -> None:
+    if not trace.tape.holds(operator.truth, length):
+        raise ValueError(f"{trace.name}: {name} is over an empty axis, so there is no result")

@@ -1,0 +1,194 @@
+"""Runs a recording's steps on arrays of certain shapes, on the host or on a device."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kgen.fusion.recording import Recording
+from kgen.fusion.steps import Step
+from kgen.fusion.trace import Dims, Placement, Source, Store
+from kgen.plan.kernels import SHORT_LIMIT, Kernel
+from kgen.plan.shapes import Extents
+from kgen.runtime import arrays, device
+from kgen.runtime.device import DeviceArray
+from kgen.runtime.library import Library
+from kgen.runtime.native import Plan
+from kgen.spec.model import Elemwise, Reduce
+
+
+class _View(NamedTuple):
+    """How a kernel sees an array."""
+
+    place: int  # in a call's list of arrays
+    stored: Extents | None = None  # the shape that it is written in, if that is not its own
+    shape: Extents | None = None  # None if it can be taken as it is
+    axes: tuple[int | None, ...] = ()  # its axis for each of the kernel's, or None where it repeats
+
+    def of(self, memory: Sequence[Any]) -> Any:
+        array = memory[self.place]
+        if self.stored is not None:
+            array = device.viewed(array, self.stored, device.dense_strides(self.stored, array.dtype.itemsize))
+        if self.shape is None:
+            return array
+        return device.viewed(array, self.shape, [0 if axis is None else array.strides[axis] for axis in self.axes])
+
+
+class _Bound(NamedTuple):
+    kernel: Kernel
+    shape: Extents
+    mask: int  # has a bit for each axis of B
+    inputs: list[_View]
+    outputs: list[_View]
+
+
+class Launch:
+    """`slots` are the tape's for this call. A call's arrays are its arguments, and then those made here."""
+
+    def __init__(self, name: str, library: Library, recording: Recording, slots: Sequence[Any], count: int) -> None:
+        self._name, self._library, self._slots, self._count = name, library, slots, count
+        self._places: dict[Source, int] = {}
+        self._fixed: list[Any] = []
+        self._made: dict[int, tuple[Extents, np.dtype, int | None]] = {}  # with an argument to be laid out like
+        self.steps = [self._bind(step) for step in recording.steps]
+        self._results = [self._places[source] for source in recording.results]
+        self._container = recording.container
+        self._plans: dict[tuple[object, ...], Plan] = {}
+        self.on_device = device.is_used(name, [*slots[:count], *self._fixed], [])
+        self._slots = ()
+
+    def __call__(self, arguments: Sequence[Any], out: Any) -> Any:
+        memory = [*arguments, *self._fixed]
+        if out is None and not self.on_device:
+            self._run_on_host(memory)
+            results = [x if (x := memory[place]).ndim else x[()] for place in self._results]
+        else:
+            results = self._run_checked(memory, out)
+        return self._container(results) if self._container else results[0]
+
+    def kernels(self, arguments: Sequence[Any], out: Any, target: str) -> list[Kernel]:
+        if target == "c":
+            return [step.kernel for step in self.steps]
+        given = dict(zip(self._results, arrays.as_targets(self._name, out, len(self._results)), strict=False))
+        kinds = {place: dtype for place, (_, dtype, _) in self._made.items()}
+        kinds |= {
+            k: x.dtype for k, x in (*enumerate([*arguments, *self._fixed]), *given.items()) if hasattr(x, "dtype")
+        }
+        memories = ([arrays.dtype_of(kinds[view.place]) for view in step.inputs + step.outputs] for step in self.steps)
+        return [self._library.on_device(step.kernel, memory) for step, memory in zip(self.steps, memories, strict=True)]
+
+    def _run_checked(self, memory: list[Any], out: Any) -> list[Any]:
+        targets = dict(zip(self._results, arrays.as_targets(self._name, out, len(self._results)), strict=False))
+        for place, target in targets.items():
+            arrays.check_shape(self._name, target, self._made[place][0])
+            arrays.check_cast(self._name, arrays.dtype_of(self._made[place][1]), target.dtype)
+        given = [x for x in memory if type(x) in (np.ndarray, DeviceArray)]
+        on_device = device.is_used(self._name, given, list(targets.values()))
+
+        # A kernel copes with its own overlaps, but it must not overwrite what a later one reads.
+        last = {view.place for step in self.steps[-1:] for view in step.outputs}
+        late = {k: x for k, x in targets.items() if k not in last and any(device.may_overlap(x, y) for y in given)}
+        for place in targets.keys() - late.keys():
+            memory[place] = targets[place]
+        if on_device:
+            self._run_on_device(memory, late)
+        else:
+            self._run_on_host(memory)
+            for place, target in late.items():
+                np.copyto(target, memory[place])
+        if out is None:
+            return [memory[place].owner for place in self._results]
+        return list(out) if isinstance(out, tuple | list) else [out]
+
+    def _run_on_host(self, memory: list[Any]) -> None:
+        for number, step in enumerate(self.steps):
+            for view in step.outputs:
+                if memory[view.place] is None:
+                    shape, dtype, like = self._made[view.place]
+                    memory[view.place] = (
+                        np.empty(shape, dtype) if like is None else arrays.empty_like(memory[like], dtype)
+                    )
+            inputs, outputs = [view.of(memory) for view in step.inputs], [view.of(memory) for view in step.outputs]
+            key = (number, *[array.dtype for array in outputs])
+            plan = self._plans.get(key) or self._plans.setdefault(key, self._plan(step, inputs, outputs))
+            arrays.run(self._name, plan, inputs, outputs)
+
+    def _plan(self, step: _Bound, inputs: Sequence[Any], outputs: Sequence[Any]) -> Plan:
+        library, program = self._library, self._library.program(step.kernel)
+        taken = zip((array.dtype for array in inputs), program.inputs.values(), strict=True)
+        made = zip((array.dtype for array in outputs), program.outputs.values(), strict=True)
+        binding = library.bind(step.kernel, taken, made, axes=step.mask)
+        return Plan(
+            library.runtime.map if isinstance(step.kernel.spec, Elemwise) else library.runtime.fold, binding, ()
+        )
+
+    def _run_on_device(self, memory: list[Any], late: dict[int, DeviceArray]) -> None:
+        from kgen.runtime.cuda import elemwise, folds, queue
+
+        with queue.open_queue(self._name, self._library, memory) as work:
+            for place, (shape, dtype, _) in self._made.items():
+                if memory[place] is None:
+                    is_returned = place in self._results and place not in late
+                    memory[place] = work.result(shape, dtype) if is_returned else work.workspace(shape, dtype)
+            for step in self.steps:
+                is_map, outputs = isinstance(step.kernel.spec, Elemwise), [view.of(memory) for view in step.outputs]
+                for view in step.inputs:
+                    if not is_map or view.shape is not None:
+                        memory[view.place] = work.upload(memory[view.place])
+                inputs = [view.of(memory) for view in step.inputs]
+                if is_map:
+                    elemwise.enqueue(work, self._library, step.kernel, inputs, outputs)
+                else:
+                    folds.enqueue(work, self._library, step.kernel, step.mask, inputs, outputs)
+            for place, target in late.items():
+                elemwise.copy(work, memory[place], target)
+
+    def _shape(self, dims: Dims) -> Extents:
+        return tuple(1 if dim is None else self._slots[dim] for dim in dims)
+
+    def _bind(self, step: Step) -> _Bound:
+        shape, kernel = self._shape(step.dims), step.kernel
+        reached = {axis for leaf in step.inputs for axis in leaf.placement}
+        covers = all(extent == 1 or axis in reached for axis, extent in enumerate(shape, -len(shape)))
+        covers &= any(len(leaf.placement) >= len(shape) for leaf in step.inputs)
+        inputs = [self._view(*leaf, shape, self._shape(leaf.source.dims), exact=False) for leaf in step.inputs]
+        if not covers and not isinstance(kernel.spec, Elemwise):  # a fold takes its shape from its inputs
+            source, placement = step.inputs[0]
+            inputs[0] = _View(self._place(source), None, shape, _axes(placement, len(shape)))
+        outputs = [
+            self._view(out.target, out.placement, shape, self._shape(out.dims), exact=True) for out in step.outputs
+        ]
+        length = int(np.prod([shape[axis] for axis in step.axes]))
+        if isinstance(kernel.spec, Reduce) and self._library.program(kernel).read.uses("index"):
+            kernel = kernel._replace(long=not 0 < length <= SHORT_LIMIT)
+        return _Bound(kernel, shape, sum(1 << axis + len(shape) for axis in step.axes), inputs, outputs)
+
+    def _view(self, source: Source, placement: Placement, domain: Extents, own: Extents, *, exact: bool) -> _View:
+        """With `exact` it has as many axes as the kernel. Else broadcasting supplies the first ones."""
+        axes = _axes(placement, len(domain))
+        shape = tuple(1 if axis is None else own[axis] for axis in axes)
+        in_order = all(axis in (0, position) for position, axis in enumerate(placement, -len(placement)))
+        suits = in_order and (len(own) == len(domain) if exact else len(own) <= len(domain))
+        stored = own if exact and isinstance(source.maker, Store) and source.maker.reshapes else None
+        return _View(self._place(source), stored, None if suits else shape, axes)
+
+    def _place(self, source: Source) -> int:
+        if source.slot is not None and source.slot < self._count and hasattr(self._slots[source.slot], "shape"):
+            return source.slot
+        if source not in self._places:
+            place = self._places[source] = self._count + len(self._fixed)
+            is_number = source.slot is not None
+            number: Any = self._slots[source.slot] if source.slot is not None else None
+            self._fixed.append(
+                arrays.from_number(self._name, number, source.dtype.numpy) if is_number else source.array
+            )
+            if source.maker:
+                shape = self._shape(source.dims)
+                alike = (k for k, x in enumerate(self._slots[: self._count]) if getattr(x, "shape", None) == shape)
+                is_free = len(shape) > 1 and not (isinstance(source.maker, Store) and source.maker.reshapes)
+                self._made[place] = shape, source.dtype.numpy, next(alike, None) if is_free else None
+        return self._places[source]
+
+
+def _axes(placement: Placement, ndim: int) -> tuple[int | None, ...]:
+    return tuple(placement.index(axis) if axis in placement else None for axis in range(-ndim, 0))

@@ -1,0 +1,119 @@
+"""Traces a function for one kind of call, and gives the steps that stand for it."""
+
+import inspect
+import operator
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kgen.fusion import groups, values
+from kgen.fusion.errors import TraceError
+from kgen.fusion.stand_ins import Array, Number
+from kgen.fusion.steps import Step, step_of
+from kgen.fusion.tape import Tape
+from kgen.fusion.trace import Folding, Source, Trace, natural
+from kgen.runtime.arrays import dtype_of
+from kgen.runtime.device import DeviceArray
+from kgen.spec.errors import shorten
+
+# The longest B for which one kernel makes several passes. A longer one would leave the cache between them.
+LONGEST_ROW, LONGEST_COLUMN = 1 << 17, 1 << 10
+
+
+class Recording(NamedTuple):
+    tape: Tape
+    steps: list[Step]
+    results: list[Source]
+    container: Callable[[list[Any]], Any] | None  # makes of several results what the function returned
+    is_elementwise: bool  # blocks of the results follow from the same blocks of the arguments
+
+    @property
+    def is_one_call(self) -> bool:
+        """Whether one kernel does it all, on the arguments as they are."""
+        leaves = [leaf for step in self.steps for leaf in step.inputs]
+        as_given = (
+            self.tape.is_argument(source.slot) and placement == natural(source.dims) for source, placement in leaves
+        )
+        return len(self.steps) == 1 and all(as_given)
+
+
+def record(
+    function: Callable[..., Any], given: Sequence[Any], keywords: Sequence[str], *, rows: bool = True
+) -> Recording:
+    """`given` has the arguments, with those that `keywords` names last. Without `rows`, no kernel makes two passes."""
+    trace = Trace(name_of(function), given)
+    count = len(given) - len(keywords)
+    names = [*_parameters(function, count), *keywords]
+    arguments = [_stand_in(trace, name, slot, given[slot]) for slot, name in enumerate(names)]
+    try:
+        returned = function(*arguments[:count], **dict(zip(keywords, arguments[count:], strict=True)))
+        items, container = _opened(returned)
+        results = [_result(trace, function, item) for item in items]
+        is_elementwise = _is_elementwise(trace, arguments, results)
+        kernels = groups.group(trace, results, partial(_fits_cache, trace) if rows else lambda _: False)
+    finally:
+        trace.is_open = False
+        trace.tape.close()
+    doc = (inspect.getdoc(function) or "").partition("\n\n")[0] if inspect.isfunction(function) else ""
+    file = getattr(getattr(function, "__code__", None), "co_filename", "")
+    return Recording(trace.tape, [step_of(each, doc, file) for each in kernels], results, container, is_elementwise)
+
+
+def name_of(function: Callable[..., Any]) -> str:
+    return str(getattr(function, "__name__", "fused"))
+
+
+def _parameters(function: Callable[..., Any], count: int) -> list[str]:
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):
+        parameters = []
+    names = [each.name for each in parameters if each.kind <= each.VAR_POSITIONAL] or ["x"]
+    return [names[min(k, len(names) - 1)] for k in range(count)]
+
+
+def _stand_in(trace: Trace, name: str, slot: int, value: Any) -> Any:
+    if type(value) in (np.ndarray, DeviceArray):
+        return Array(values.of_source(trace, trace.argument(name, slot, dtype_of(value.dtype))), is_shared=True)
+    return Number(values.Scalar(trace, slot, name)) if type(value) in (int, float) else value
+
+
+def _opened(returned: Any) -> tuple[list[Any], Callable[[list[Any]], Any] | None]:
+    if type(returned) is dict:
+        keys = list(returned)
+        return list(returned.values()), lambda results: dict(zip(keys, results, strict=True))
+    if issubclass(type(returned), tuple | list):
+        return list(returned), getattr(type(returned), "_make", type(returned))
+    return [returned], None
+
+
+def _result(trace: Trace, function: Callable[..., Any], item: Any) -> Source:
+    if not isinstance(item, values.Traced | np.ndarray | np.generic | int | float):
+        code = getattr(function, "__code__", None)
+        place = f"{code.co_filename}:{code.co_firstlineno}: " if code else ""
+        raise TraceError(f"{place}{trace.name} returns {shorten(item)}; return an array, or a tuple of arrays")
+    if isinstance(item, values.Traced):
+        values.trace_of([item, Number(values.Scalar(trace, 0))])
+    value = values.typed(trace, values.operands(trace, [item])[0])
+    return trace.store("result", trace.graph.cast(value.node, value.dtype), value.dims)
+
+
+def _is_elementwise(trace: Trace, arguments: Sequence[Any], results: Sequence[Source]) -> bool:
+    arrays = [each.value.dims for each in arguments if type(each) is Array]
+    ndim, extents = max(map(len, arrays), default=0), {item for dims in arrays for item in trace.extents(dims).items()}
+    in_place = all(
+        leaf.source.slot is not None and leaf.placement == natural(leaf.source.dims) for leaf in trace.leaves.values()
+    )
+    whole = all(len(each.dims) == ndim and trace.extents(each.dims).items() == extents for each in results)
+    return in_place and whole and not trace.shows_shapes
+
+
+def _fits_cache(trace: Trace, folding: Folding) -> bool:
+    tape, extents = trace.tape, trace.extents(folding.dims)
+    along = [dim for axis, dim in extents.items() if axis in folding.axes]
+    if not along:
+        return False
+    length, longest = trace.size(along), LONGEST_ROW if max(extents) in folding.axes else LONGEST_COLUMN
+    return tape.holds(operator.truth, length) and tape.holds(operator.le, length, tape.constant(longest))

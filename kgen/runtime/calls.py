@@ -1,0 +1,83 @@
+"""What the calls of all families share."""
+
+from collections.abc import Sequence
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from kgen.plan import promotion
+from kgen.plan.kernels import Kernel
+from kgen.runtime import arrays, foreign
+from kgen.runtime.library import Library
+from kgen.spec.model import Spec
+
+S = TypeVar("S", bound=Spec, covariant=True)
+T = TypeVar("T")
+
+_MOST_KEPT = 256  # plans for one op; they hold shapes, of which a program may have any number
+_PLAIN = frozenset([np.ndarray, type(None), bool, int, float, str, dict])
+
+
+class Call(Generic[S]):
+    """Takes the values of an op's parameters, in order. Without `promote`, the op keeps its operands' dtype."""
+
+    written = -1  # the parameter that it writes to
+
+    def __init__(self, library: Library, spec: S, promote: bool = True) -> None:
+        self.library, self.spec, self.promote = library, spec, promote
+
+    def __call__(self, *operands: Any) -> Any:
+        """A subclass may try a plan that it has kept first."""
+        return self._dispatch(operands)
+
+    def __reduce__(self) -> Any:
+        return _restore, (type(self), self.library, self.spec.name, self.promote)
+
+    def kernel(self, *operands: Any) -> Kernel:
+        """Unless a subclass says otherwise, it has the dtype of the first operand."""
+        dtype = arrays.dtype_of(arrays.as_array(self.spec.name, operands[0]).dtype)
+        if dtype not in self.spec.dtypes:
+            raise promotion.unsupported(self.spec, dtype)
+        return Kernel(self.spec, dtype)
+
+    def memory(self, *operands: Any) -> list[np.dtype]:
+        """The dtypes of the arrays that a device's kernel would be handed."""
+        return [self.kernel(*operands).dtype.numpy] * 2
+
+    def _checked(self, operands: Sequence[Any]) -> Any:
+        raise NotImplementedError
+
+    def _dispatch(self, operands: Sequence[Any]) -> Any:
+        if _PLAIN.issuperset(map(type, operands)):
+            return self._checked(operands)
+        for operand in operands:
+            if hasattr(type(operand), "__kgen_call__"):  # it is being traced
+                return operand.__kgen_call__(self, operands)
+        if foreign.has_lazy(operands):
+            from kgen import lazy
+
+            return lazy.call(self, operands)
+        views = [
+            foreign.tensor_view(self.spec.name, x) if k != self.written % len(operands) else x
+            for k, x in enumerate(operands)
+        ]
+        result = (
+            self(*views) if any(x is not y for x, y in zip(views, operands, strict=True)) else self._checked(operands)
+        )
+        return foreign.like_inputs(result, operands, operands[self.written])
+
+
+def keep(plans: dict[Any, T], key: object, plan: T) -> T:
+    if len(plans) >= _MOST_KEPT:
+        plans.clear()
+    plans[key] = plan
+    return plan
+
+
+_restored: dict[tuple[object, ...], Call[Spec]] = {}
+
+
+def _restore(kind: type[Call[Spec]], library: Library, name: str, promote: bool) -> Call[Spec]:
+    """A worker that is sent the same op again keeps its plans."""
+    key = (library, name, promote)
+    return _restored.get(key) or keep(_restored, key, kind(library, library.catalog.specs[name], promote))

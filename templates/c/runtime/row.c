@@ -1,0 +1,120 @@
+// Runs a row kernel. A tile has the whole of B, and is small enough to stay in the cache between passes.
+#include "fold.h"
+#include "pool.h"
+
+enum {
+    ROWS_TILE_BYTES = 32 << 10,  // only the grain of the threads' work, unless it is staged
+    COLUMNS_TILE_BYTES = 256 << 10,
+    STAGED_COLUMNS_BYTES = 16 << 10,
+    MAX_TILE_SLOTS = 1024,
+    LONG_COLUMN = 4096,  // from here on, a tile of columns would outgrow the cache
+};
+
+typedef struct {
+    kgen_folding fold;
+    char *scratch;
+    int64_t own;         // where a worker's buffers start: a spare, the per-slot operands', the kept values'
+    int64_t slot_bytes;  // of each of the first two kinds
+    int64_t kept_step, kept_bytes;
+} row_call;
+
+static void move_per_slot(const kgen_folding *fold, const kgen_piece *slots, int k, char *buffer, char *spare)
+{
+    const kgen_signature *signature = &fold->kernel->signature;
+    char *array = fold->tiling.data[k] + slots->offset[k];
+    kgen_box box;
+    box.ndim = 0;
+    kgen_add_sides(&box, &fold->slots, slots, k, 1);
+    if (k < signature->inputs)
+        kgen_pack(buffer, array, &box, fold->tiling.arrays[k].format, signature->itemsize[k], spare);
+    else
+        kgen_unpack(array, buffer, &box, fold->tiling.arrays[k].format, signature->itemsize[k], spare);
+}
+
+static void run_row_tile(void *context, int64_t task, int worker)
+{
+    const row_call *call = context;
+    const kgen_folding *fold = &call->fold;
+    const kgen_fold_kernel *kernel = fold->kernel;
+    const int inputs = kernel->signature.inputs, operands = fold->tiling.operands;
+    char *scratch = call->scratch + worker * fold->tiling.scratch_bytes;
+    char *spare = scratch + call->own, *next = spare + call->slot_bytes;
+    kgen_piece slots, range;
+    kgen_tile tile;
+    kgen_find_piece(&fold->slots, task, &slots);
+    kgen_find_piece(&fold->range, 0, &range);
+    kgen_fetch_fold(fold, scratch, &slots, &range, &tile);
+    for (int k = 0; k < operands; k++) {
+        if (!(kernel->per_slot >> k & 1))
+            continue;
+        tile.run[k] = (kgen_run){next, kernel->signature.itemsize[k], 0};
+        if (k < inputs)
+            move_per_slot(fold, &slots, k, next, spare);
+        next += call->slot_bytes;
+    }
+    for (int j = 0; j < kernel->kept; j++)
+        tile.run[operands + j] = (kgen_run){next + j * call->kept_bytes, 0, call->kept_step};
+
+    fold->variant.fold(&tile, NULL);
+    kgen_commit(&fold->tiling, scratch, fold->by_rows ? &slots : &range, fold->by_rows ? &range : &slots);
+    for (int k = inputs; k < operands; k++)
+        if (kernel->per_slot >> k & 1)
+            move_per_slot(fold, &slots, k, tile.run[k].data, spare);
+}
+
+// Returns whether the tiles need staging.
+static bool cut_row_tiles(kgen_folding *fold, int64_t bytes, int64_t fewest)
+{
+    const kgen_signature *signature = &fold->kernel->signature;
+    const int64_t slots = kgen_min(MAX_TILE_SLOTS, kgen_elements_in(signature, bytes) / fold->range.size);
+    kgen_cut(&fold->slots, kgen_max(fewest, slots), fold->by_rows ? 64 : 2 * signature->lanes);
+    return kgen_plan_access(&fold->tiling, KGEN_CONTIGUOUS, fold->pads ? signature->lanes : 0);
+}
+
+static void plan_row_tiles(kgen_folding *fold, int lead)
+{
+    const int lanes = fold->kernel->signature.lanes;
+    const kgen_axis *columns = kgen_last_axis(&fold->slots);
+    const int64_t length = fold->range.size;
+    const bool range_is_inner = kgen_distance(kgen_last_axis(&fold->range), lead) <= kgen_distance(columns, lead);
+    fold->by_rows = range_is_inner ? length >= 2 * lanes || (length >= lanes && fold->slots.size < lanes)
+                                   : length >= LONG_COLUMN || (columns->extent < lanes && length >= 4 * lanes);
+    fold->pads = !fold->by_rows;
+    fold->variant = fold->by_rows ? fold->kernel->rows : fold->kernel->columns;
+    fold->tiling.rows = fold->by_rows ? &fold->slots : &fold->range;
+    fold->tiling.along = fold->by_rows ? &fold->range : &fold->slots;
+    fold->tiling.apart = fold->kernel->per_slot;
+    kgen_cut(&fold->range, length, INT64_MAX);
+    if (fold->by_rows)
+        cut_row_tiles(fold, ROWS_TILE_BYTES, range_is_inner ? 1 : kgen_min(columns->extent, 4));
+    else if (cut_row_tiles(fold, COLUMNS_TILE_BYTES, 4 * lanes))
+        cut_row_tiles(fold, STAGED_COLUMNS_BYTES, 4 * lanes);
+}
+
+kgen_status kgen_rows(const kgen_fold_kernel *kernel, const kgen_array *arrays, uint64_t axes, kgen_workspace *workspace)
+{
+    row_call call;
+    kgen_folding *fold = &call.fold;
+    const int lead = kgen_open_fold(fold, kernel, arrays, axes), lanes = kernel->signature.lanes;
+    if (fold->slots.size == 0)
+        return KGEN_OK;
+    if (fold->range.size == 0)
+        return KGEN_BAD_SHAPE;
+    plan_row_tiles(fold, lead);
+    if (kgen_lacks_transposer(&fold->tiling))
+        return KGEN_NO_TRANSPOSER;
+
+    const int64_t kept_row = kgen_round_up(fold->tiling.pitch * kernel->kept_size, 64);
+    call.kept_step = fold->by_rows ? 0 : kept_row;
+    call.kept_bytes = fold->by_rows ? kept_row : kept_row * fold->range.size;
+    call.slot_bytes = kgen_round_up((fold->slots.largest + lanes) * 8, 64);
+    const int buffers = 1 + __builtin_popcount(kernel->per_slot);
+    call.own = kgen_plan_scratch(&fold->tiling, buffers * call.slot_bytes + kernel->kept * call.kept_bytes);
+    const int threads = kgen_plan_threads(&fold->tiling, fold->slots.pieces, workspace);
+    call.scratch = kgen_take_scratch(&fold->tiling, threads, 0, workspace);
+    if (!call.scratch)
+        return kgen_no_scratch(workspace);
+    kgen_parallel_for(fold->slots.pieces, threads, run_row_tile, &call);
+    kgen_free_scratch(call.scratch, workspace);
+    return KGEN_OK;
+}
