@@ -1,4 +1,4 @@
-"""Time kgen beside NumPy and, where they are installed, PyTorch and JAX. Prints Markdown.
+"""Time kgen beside NumPy and, where they are installed, PyTorch, JAX, Numba and numexpr. Prints Markdown.
 
 Each library has its own process and all the cores. A time is the best median of five interleaved
 rounds, and a ratio is the fastest peer's time over kgen's. docs/performance.md has the method.
@@ -24,7 +24,8 @@ import kgen
 from kgen.toolchain import compiler, isa
 
 PEERS = ("numpy", "torch", "jax")
-GROUPS = ("elemwise", "axis", "index", "call")
+FUSING_PEERS = ("torch", "jax", "numba", "numexpr")  # for the fused group, in which PyTorch is torch.compile
+GROUPS = ("elemwise", "axis", "index", "call", "fused")
 ROUNDS = 5
 
 
@@ -33,20 +34,22 @@ class Result(NamedTuple):
     times: dict[str, float]
     wrong: set[str]
 
-    def ratio(self, peers: Sequence[str]) -> float:
+    @property
+    def ratio(self) -> float:
         """A call's overhead is judged against PyTorch's, where that is there."""
+        peers = [name for name, time in self.times.items() if name not in ("kgen", ROOF) and not math.isnan(time)]
         judges = ["torch"] if self.work.group == "call" and "torch" in peers else peers
-        return min(self.times[peer] for peer in judges) / self.times["kgen"]
+        return min((self.times[peer] for peer in judges), default=math.nan) / self.times["kgen"]
 
     def row(self, peers: Sequence[str]) -> str:
         cells = [_microseconds(self.times[name]) + "†" * (name in self.wrong) for name in ("kgen", *peers)]
         share = self.times[ROOF] / self.times["kgen"]
-        cells += [f"{self.ratio(peers):.2f}", "" if math.isnan(share) else f"{share:.0%}"]
+        cells += [f"{self.ratio:.2f}", "" if math.isnan(share) else f"{share:.0%}"]
         return f"| {self.work.group} | {self.work.name} | {' | '.join(cells)} |"
 
 
 def _microseconds(seconds: float) -> str:
-    return f"{seconds * 1e6:.{2 if seconds < 1e-5 else 0}f}"
+    return "" if math.isnan(seconds) else f"{seconds * 1e6:.{2 if seconds < 1e-5 else 0}f}"
 
 
 def measure(workers: dict[str, Worker], work: Workload, seconds: float) -> Result:
@@ -57,12 +60,25 @@ def measure(workers: dict[str, Worker], work: Workload, seconds: float) -> Resul
     return Result(work, {name: min(times[name] for times in rounds) for name in workers}, wrong)
 
 
-def summarise(results: Sequence[Result], peers: Sequence[str]) -> None:
+def table(chosen: Sequence[Workload], peers: Sequence[str]) -> list[Result]:
+    print(f"| group | workload | kgen, µs | {' | '.join(peers)} | ratio | of roof |")
+    print("|---|---|" + "--:|" * (len(peers) + 3))
+    results = []
+    with ExitStack() as stack:
+        workers = {name: stack.enter_context(closing(Worker(name))) for name in ("kgen", *peers, ROOF)}
+        for work in chosen:
+            results.append(measure(workers, work, 0.004 if work.group.startswith("sweep") else 0.04))
+            print(results[-1].row(peers), flush=True)
+    print()
+    return results
+
+
+def summarise(results: Sequence[Result]) -> None:
     if any(result.wrong for result in results):
-        print("\n† This peer's result was off by more than rounding. Its time still counts.")
-    print("\n| group | workloads | geometric mean | worst | of which |\n|---|--:|--:|--:|---|")
+        print("† This peer's result was off by more than rounding. Its time still counts.\n")
+    print("| group | workloads | geometric mean | worst | of which |\n|---|--:|--:|--:|---|")
     for group in dict.fromkeys(result.work.group for result in results):
-        ratios = {result.work.name: result.ratio(peers) for result in results if result.work.group == group}
+        ratios = {result.work.name: result.ratio for result in results if result.work.group == group}
         worst = min(ratios, key=ratios.__getitem__)
         mean = statistics.geometric_mean(ratios.values())
         print(f"| {group} | {len(ratios)} | {mean:.2f} | {ratios[worst]:.2f} | {worst} |")
@@ -72,11 +88,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("groups", nargs="*", help=f"of {', '.join(GROUPS)} (the default), sweep, startup")
     parser.add_argument("--match", default="", metavar="TEXT", help="only workloads with this in their name")
-    parser.add_argument("--peers", default=",".join(filter(util.find_spec, PEERS)), help="default: %(default)s")
+    installed = list(filter(util.find_spec, dict.fromkeys(PEERS + FUSING_PEERS)))
+    parser.add_argument("--peers", default=",".join(installed), help="default: %(default)s")
     parser.add_argument("--chart", metavar="FILE.svg", help="also draw the ratios")
     options = parser.parse_args()
     groups, peers = options.groups or GROUPS, options.peers.split(",")
-    if strangers := {*groups} - {*GROUPS, "sweep", "startup"} | {*peers} - {*filter(util.find_spec, PEERS)}:
+    if strangers := {*groups} - {*GROUPS, "sweep", "startup"} | {*peers} - {*installed}:
         parser.error(f"unknown or not installed: {', '.join(sorted(strangers))}")
     versions = ", ".join(f"{peer} {metadata.version(peer)}" for peer in peers)
     print(f"{kgen.get_num_threads()} threads, {isa.chosen().name}, {compiler.version()}; {versions}\n")
@@ -87,19 +104,15 @@ def main() -> None:
     if not chosen:
         return
 
-    print(f"| group | workload | kgen, µs | {' | '.join(peers)} | ratio | of roof |")
-    print("|---|---|" + "--:|" * (len(peers) + 3))
     results = []
-    with ExitStack() as stack:
-        workers = {name: stack.enter_context(closing(Worker(name))) for name in ("kgen", *peers, ROOF)}
-        for work in chosen:
-            results.append(measure(workers, work, 0.004 if work.group.startswith("sweep") else 0.04))
-            print(results[-1].row(peers), flush=True)
-    summarise(results, peers)
+    for is_fused, able in ((False, PEERS), (True, FUSING_PEERS)):
+        if part := [work for work in chosen if work.is_fused == is_fused]:
+            results += table(part, [peer for peer in able if peer in peers])
+    summarise(results)
     if options.chart:
         from benchmarks import chart
 
-        chart.draw(options.chart, [(r.work.group, r.work.name, r.ratio(peers)) for r in results])
+        chart.draw(options.chart, [(r.work.group, r.work.name, r.ratio) for r in results])
 
 
 if __name__ == "__main__":

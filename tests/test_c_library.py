@@ -35,7 +35,7 @@ def test_the_example_program(tmp_path):
 
 def test_the_header_suits_c_plus_plus_whatever_the_names(tmp_path, generated_ops):
     (tmp_path / "odd.toml").write_text("""
-        [scan.class]
+        [scan.this]
         doc = "ends in a backslash \\\\"
         dtypes = ["int8"]
         args = ["new", "flags", "x", "x_layout", "workspace"]
@@ -48,9 +48,9 @@ def test_the_header_suits_c_plus_plus_whatever_the_names(tmp_path, generated_ops
     (tmp_path / "use.cpp").write_text("""
         #include "kgen.h"
         int main() {
-            int8_t one = 1, out = 0;
+            int8_t x[] = {1}, out = 0;
             const kgen_layout s{};
-            return kgen_class_int8(&one, s, &one, s, &one, s, &one, s, &one, s, KGEN_ALL_AXES, 0, &out, s, nullptr) + out;
+            return kgen_this_int8(x, s, x, s, x, s, x, s, x, s, KGEN_ALL_AXES, 0, &out, s, nullptr) + out;
         }
     """)
     strict = ["g++", "-std=c++11", "-Wall", "-Wextra", "-pedantic", "-Werror"]

@@ -162,7 +162,7 @@ def test_bits_do_not_depend_on_threads_or_alignment(shape):
 
 def test_source_is_that_of_the_kernel_that_would_run():
     x = np.zeros((4, 10), np.int8)
-    assert "kgen_add_float64 =" in kgen.source(ops.add, x, 0.5)
+    assert "kgen_add_float64_kernel =" in kgen.source(ops.add, x, 0.5)
     assert "kgen_lt_int8 =" in kgen.source(ops.elemwise, "LT", x, x)
     assert "kgen_cumsum_int64_from_int8_reverse =" in kgen.source(ops.cumsum, x, axis=0, reverse=True, target="c")
     assert "enum { B = 10, C = 1 };" in kgen.source(ops.argmax, x, axis=1)

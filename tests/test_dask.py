@@ -38,7 +38,7 @@ CALLS = {
     "cumsum": lambda x: (ops.cumsum(x), ops.cumsum(x.astype("i1"), 0, exclusive=True), ops.cumsum(x.astype("f2"), 1)),
     "in order": lambda x: tuple(MINE.linear_recurrence(DECAY, x, 1, **flags) for flags in FLAGS),
     "scalars": lambda x: (MINE.linear_recurrence(-1, x, 0), POSITIONAL.mean(x, 1, reverse=True), ops.sum(x[:0], 0)),
-    "fused": lambda x: (layers.swiglu(x, X[0], x), kgen.fuse(lambda x, n: x - x.max(0) * n + x.shape[0])(x, n=2)),
+    "fused": lambda x: (layers.swiglu(x, X[0], x), kgen.fuse(lambda x, n: x - x.sum(0) * n + x.shape[0])(x, n=2)),
 }
 
 

@@ -94,7 +94,7 @@ def test_a_built_package_runs_with_no_compiler(tmp_path, bare):
     assert not (tmp_path / "empty").exists()
 
     assert generate("--only", FORMATS / "trace-1.json", "-o", slim) == 0
-    assert not list(slim.rglob("exp*"))
+    assert not list(slim.rglob("exp_*"))
     assert output_of(app, **bare) == PRINTED
 
 
@@ -160,13 +160,14 @@ def test_a_stored_package_runs_its_own_sources_and_can_be_added_to(tmp_path, ver
     program = (
         f"""
 from format{version} import ops
-x = np.ones((100, 100), np.float32)
-print(ops.leaky_relu(-x.T, x.astype("i1") * 2).max(), ops.rms(x, 0)[0], ops.cummax([1, 3, 2]), ops.rms(x[:, :3].copy(), 0))
-print(ops.rms(np.ones((500, 5, 40)), 1).min(), "{{a.s + b.s}}" in kgen.source(ops.rms, x))
+x, own = np.ones((100, 100), np.float32), "format{version}/c/reduce/rms/rms_float32.c"
+print(ops.leaky_relu(-x.T, x.astype("i1") * 2).max(), ops.rms(x, 0)[0], ops.cummax([1, 3, 2]))
+print(ops.rms(x[:, :3].copy(), 0))
+print(ops.rms(np.ones((500, 5, 40)), 1).min(), kgen.source(ops.rms, x) == open(own).read())
 """
         + "print(ops.softmax(x)[0, 0])" * (version > 1)
     )
-    printed = "-2.0 1.0 [1 3 3] [1. 1. 1.]\n1.0 True" + "\n0.01" * (version > 1)
+    printed = "-2.0 1.0 [1 3 3]\n[1. 1. 1.]\n1.0 True" + "\n0.01" * (version > 1)
     assert output_of(program, cwd=tmp_path) == printed
     assert generate("-o", tmp_path / f"format{version}", "--add=wrap_int8") == 0
     assert {"rms_float32_C3", "wrap_int8"} < set(kernels_in(tmp_path / f"format{version}"))

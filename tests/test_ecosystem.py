@@ -28,7 +28,7 @@ def test_tensors_come_back_as_tensors(torch, dtype):
         (ops.maximum(x, x[:1]), torch.maximum(x, x[:1])),
         (ops.max(x), x.max()),
         (ops.argmax(x, 1), wide.argmax(1)),
-        (ops.cumsum(x, 0), x.cumsum(0)),
+        (ops.cumsum(x, 0, dtype="float32"), x.float().cumsum(0)),
         (ops.diag(x), x.diagonal()),
         (ops.mesh_indexing(x, {1: torch.tensor([5, 0])}), x[:, [5, 0]]),
         (kgen.fuse(lambda x: (np.where(x == x.max(0), x, x[None]),))(x)[0], x[None]),

@@ -47,7 +47,7 @@ class Fused:
             self._forget()
         try:
             launch = self._launches.get(_key(values, kwargs))
-        except TypeError:
+        except (TypeError, ValueError):  # something cannot be hashed
             launch = None
         if launch and (out is None or type(out) is ndarray):
             return launch(values, out)
@@ -67,21 +67,18 @@ class Fused:
         )
         if is_global is not self and getattr(is_global, "function", None) is self.function:
             return Fused, (is_global, self.library.folder)
-        if is_global is not self or not inspect.isfunction(function := self.function):
+        if is_global is not self or not inspect.isfunction(self.function):
             return Fused, (self.function, self.library.folder)
-        if module != "__main__":
-            return name
-        if "_twin" not in vars(self):
-            twin = FunctionType(
-                function.__code__, function.__globals__, None, function.__defaults__, function.__closure__
-            )
-            twin.__kwdefaults__, twin.__doc__, twin.__qualname__ = (
-                function.__kwdefaults__,
-                function.__doc__,
-                f"{name}._twin",
-            )
-            self._twin = twin
-        return Fused, (self._twin, self.library.folder)
+        return name if module != "__main__" else (Fused, (self._twin, self.library.folder))
+
+    @functools.cached_property
+    def _twin(self) -> Any:
+        """The function, as an attribute of this. cloudpickle sends it whole where the main script isn't run again."""
+        function: Any = self.function
+        twin = FunctionType(function.__code__, function.__globals__, None, function.__defaults__, function.__closure__)
+        twin.__kwdefaults__, twin.__doc__ = function.__kwdefaults__, function.__doc__
+        twin.__qualname__ = f"{function.__qualname__}._twin"
+        return twin
 
     def launch_for(self, values: Sequence[Any], keywords: Sequence[str]) -> Launch:
         """`values` are as `normalised` gives them."""

@@ -48,7 +48,6 @@ EXPRESSIONS = {
     "exp2": "2 ** x",
     "log2": "log(x) / log(2)",
     "log10": "log(x) / log(10)",
-    "cbrt": "dtype(copysign(float64(abs(x)) ** (1 / 3), x))",
     "logaddexp": "log_sum_exp(x, y)",
     "fmax": "where(isnan(x), y, where(isnan(y), x, maximum(x, y)))",
     "fmin": "where(isnan(x), y, where(isnan(y), x, minimum(x, y)))",

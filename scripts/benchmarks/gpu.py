@@ -1,4 +1,4 @@
-"""The standard workloads on a GPU, beside PyTorch, CuPy and a device-to-device copy. gpu_check.py runs it."""
+"""The standard workloads but the fused ones, on a GPU beside PyTorch, CuPy and a device-to-device copy."""
 
 import math
 import statistics
@@ -94,7 +94,7 @@ def measure(work: Workload) -> float:
 
 def main() -> None:
     device = torch.cuda.get_device_properties(0)
-    ratios = [measure(scaled(work, 4 * device.L2_cache_size)) for work in workloads.STANDARD]
+    ratios = [measure(scaled(work, 4 * device.L2_cache_size)) for work in workloads.STANDARD if not work.is_fused]
     print(f"geometric mean {statistics.geometric_mean(ratios):.2f} on {device.name}")
 
 

@@ -16,20 +16,21 @@ import time, numpy
 x = numpy.ones((100, 100), numpy.float32)
 started = time.perf_counter()
 from kgen import ops
-ops.{call}
+{call}
 print(time.perf_counter() - started)
 """
 
 
 def _seconds(call: str, cache: str) -> float:
-    environment = {**os.environ, "KGEN_CACHE_DIR": cache, "PYTHONPATH": str(ROOT)}
+    environment = {**os.environ, "KGEN_CACHE_DIR": cache, "PYTHONPATH": f"{ROOT}{os.pathsep}{ROOT / 'examples'}"}
+    call = f"import layers; {call}" if call.startswith("layers") else f"ops.{call}"
     environment.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
     return float(subprocess.check_output([sys.executable, "-c", _PROGRAM.format(call=call)], env=environment))
 
 
 def report() -> None:
     print("| ms after importing NumPy | empty cache | runtime cached | all cached |\n|---|--:|--:|--:|")
-    for call in ("add(x, x)", "gelu(x)", "argmax(x, axis=1)", "cumsum(x, axis=1)"):
+    for call in ("add(x, x)", "gelu(x)", "argmax(x, axis=1)", "cumsum(x, axis=1)", "layers.swiglu(x, x, x)", "layers.softmax(x)", "layers.rms_norm(x, x)"):
         rounds = []
         for _ in range(ROUNDS):
             with tempfile.TemporaryDirectory() as empty, tempfile.TemporaryDirectory() as used:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks import libraries
+from benchmarks import fused, libraries
 from benchmarks.workloads import Array, Workload
 
 ROOF = "roof"
@@ -59,13 +59,18 @@ def _serve(library: str, pipe: Connection) -> None:
 
 def _prepare(library: str, work: Workload) -> tuple[list[Callable[[], Any]], bool]:
     operands = work.operands()
-    expected = libraries.expected(work, operands)
+    expected = (fused if work.is_fused else libraries).expected(work, operands)
     out = np.empty(expected.shape, work.dtype if expected.dtype.kind == "f" else expected.dtype)
     if library == ROOF:
         from benchmarks import roof
 
         return roof.candidates(work, operands, out), True
-    call = libraries.LIBRARIES[library](work, operands, work.indices(), out)
+    if work.is_fused:
+        call = fused.LIBRARIES[library](work.op, operands)
+    else:
+        call = libraries.LIBRARIES[library](work, operands, work.indices(), out)
+    if call is None:
+        return [], True
     with np.errstate(all="ignore"):
         return [call], _agrees(np.asarray(call()), expected.astype(out.dtype))
 

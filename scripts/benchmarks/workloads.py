@@ -28,6 +28,10 @@ class Workload(NamedTuple):
         details = [self.dtype] * (self.dtype != "float32") + [f"axis {self.axis}"] * (self.axis is not None)
         return ", ".join([f"{self.op} {operands}", *details, *["one transposed"] * self.transposed])
 
+    @property
+    def is_fused(self) -> bool:
+        return self.group.endswith("fused")
+
     def operands(self) -> list[Array]:
         rng = np.random.default_rng(0)
         arrays = [self._values(rng, shape) for shape in self.shapes]
@@ -61,6 +65,8 @@ def _unary(group: str, op: str, *shape: int, **options: Any) -> Workload:
     return Workload(group, op, (shape,), **options)
 
 
+_LAYER = (4096, 1024)
+
 STANDARD = [
     _binary("elemwise", "add", 16 * M),
     _binary("elemwise", "add", 64 * K),
@@ -88,6 +94,10 @@ STANDARD = [
         for op in ("mesh", "incr")
         for shapes in (((2048, 2048), (1024, 1024)), ((50000, 256), (25000, 256)))
     ),
+    Workload("fused", "swiglu", (_LAYER, _LAYER[1:], _LAYER)),
+    _binary("fused", "distance", *_LAYER),
+    _unary("fused", "softmax", *_LAYER),
+    Workload("fused", "rms_norm", (_LAYER, _LAYER[1:])),
     _binary("call", "add", 16),
     _unary("call", "argmax", 16),
 ]
@@ -122,6 +132,11 @@ def sweep() -> Iterator[Workload]:
         for op in ("mesh", "incr"):
             yield Workload("sweep-index", op, ((rows, c), (rows // 2, c)))
             yield Workload("sweep-index", op, ((rows, c), (rows, c // 2)))
+    for length in (10, 77, 333, 5003, 50257):
+        rows = (_SWEPT_ELEMENTS // length, length)
+        yield Workload("sweep-fused", "swiglu", (rows, rows[1:], rows))
+        yield from (_binary("sweep-fused", "distance", *rows), _unary("sweep-fused", "softmax", *rows))
+        yield Workload("sweep-fused", "rms_norm", (rows, rows[1:]))
     side = math.isqrt(_SWEPT_ELEMENTS)
     for dtype in _SWEPT_DTYPES:
         yield from (_binary("sweep-elemwise", op, _SWEPT_ELEMENTS, dtype=dtype) for op in ("add", "floor_div"))

@@ -9,3 +9,9 @@
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 
 KGEN_INLINE int64_t kgen_whole_vectors(int64_t n) { return (n + LANES - 1) / LANES * LANES; }
+
+// The first element after element 0 where a vector is aligned, if elements are.
+KGEN_INLINE int64_t kgen_next_aligned(const char *data, size_t size)
+{
+    return LANES - (int64_t)((uintptr_t)data / size % LANES);
+}

@@ -6,15 +6,12 @@
 // The strided variant works through buffers of this many elements.
 enum { KGEN_CHUNK = 128 };
 
+// A costly loop leaves the CPU no room to run ahead, so it asks for its inputs this many bytes early.
+enum { KGEN_AHEAD = 4096 };
+
 KGEN_INLINE kgen_run kgen_dense(char *data, int size) { return (kgen_run){data, size, 0}; }
 KGEN_INLINE kgen_run kgen_from_row(kgen_run run, int64_t row) { return (kgen_run){kgen_row(run, row), run.step, 0}; }
 KGEN_INLINE const void *kgen_at(kgen_run run, int64_t i) { return run.data + i * run.step; }
-
-// The first element after element 0 where a vector is aligned, if elements are.
-KGEN_INLINE int64_t kgen_next_aligned(const char *data, size_t size)
-{
-    return LANES - (int64_t)((uintptr_t)data / size % LANES);
-}
 
 // Copies n elements of a run, from `first` on, to a buffer, and fills up its last vector.
 KGEN_INLINE void kgen_gather(char *buffer, kgen_run run, int64_t first, int64_t n, size_t size)
