@@ -24,6 +24,7 @@ lint: .venv/.has-test .venv/.has-lint
 # Refreshes the generated files that are in git.
 generate: .venv/.has-base
 	$(BIN)/python scripts/write_ops_module.py
+	$(BIN)/python scripts/write_op_list.py
 	$(BIN)/python scripts/generate.py
 
 bench: .venv/.has-bench

@@ -2,12 +2,14 @@
 
 import itertools
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import ml_dtypes
 import numpy as np
+import pytest
 from reference import is_float
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -83,14 +85,23 @@ def assert_same(actual, expected):
     np.testing.assert_array_equal(actual, expected)
 
 
-def python(*arguments, cwd=None, wait=True, timeout=600, **settings):
+def python(*arguments, cwd=None, wait=True, timeout=600, prefix=(), **settings):
     """Runs Python with kgen on its path. A setting of None is taken out of the environment."""
     paths = [str(ROOT), str(ROOT / "tests"), str(ROOT / "scripts"), os.environ.get("PYTHONPATH")]
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, paths)), **settings}
     environment = {name: str(value) for name, value in environment.items() if value is not None}
-    command = [sys.executable, *map(str, arguments)]
+    command = [*prefix, sys.executable, *map(str, arguments)]
     options = {"env": environment, "cwd": cwd, "text": True, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     return subprocess.run(command, timeout=timeout, **options) if wait else subprocess.Popen(command, **options)
+
+
+def on_a_disk(folder, options):
+    """A prefix for a command, which alone sees a file system with those mount options at `folder`."""
+    folder.mkdir()
+    prefix = ["unshare", "-rm", "sh", "-c", f'mount -t tmpfs -o mode=700,{options} none "$0" && exec "$@"', folder]
+    if not shutil.which("unshare") or subprocess.run([*prefix, "true"], capture_output=True).returncode:
+        pytest.skip("this machine has no mount namespaces for its users")
+    return prefix
 
 
 def output_of(code, **settings):

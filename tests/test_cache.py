@@ -8,7 +8,7 @@ import threading
 import time
 
 import pytest
-from samples import output_of, python
+from samples import on_a_disk, output_of, python
 
 from kgen.toolchain import cache, isa
 
@@ -140,8 +140,21 @@ def test_no_home(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["temporary"]
 
 
+@pytest.mark.parametrize("options", ["size=8k", "nr_inodes=2", "ro", "noexec"])
+def test_a_disk_that_is_full_or_restricted(tmp_path, options):
+    assert_falls_back(tmp_path, KGEN_CACHE_DIR=tmp_path / "disk", prefix=on_a_disk(tmp_path / "disk", options))
+
+
+def test_a_full_disk_under_the_compiler_too(tmp_path):
+    disk = tmp_path / "disk"
+    done = python("-c", PROGRAM, KGEN_CACHE_DIR=disk, TMPDIR=disk, prefix=on_a_disk(disk, "size=8k"))
+    assert done.returncode == 1
+    assert "No space left on device" in done.stderr.splitlines()[-1]
+
+
 @pytest.mark.parametrize("error", ["ENOSPC", "EROFS"])
 def test_a_folder_that_takes_no_writes(folder, tmp_path, error):
+    """Simulated, for machines on which `on_a_disk` cannot mount one."""
     refusing = f"""
 import errno, os, sys
 def refuse(event, arguments):

@@ -89,7 +89,9 @@ def _step(node: Node, args: Sequence[Bounded], regrouped: bool) -> Bounded:
     error = _spread(function, wide, args)
     if op not in EXACT:
         is_open = (doubt > 0) | regrouped | (op not in ROUNDED)
-        is_open &= (value != 0) | ((op not in "+-") & np.logical_and.reduce(wide))  # a zero is exact, unless it underflowed
+        is_open &= (value != 0) | (
+            (op not in "+-") & np.logical_and.reduce(wide)
+        )  # a zero is exact, unless it underflowed
         overflows = ~np.isfinite(value) & np.logical_and.reduce(np.isfinite(wide)) & (regrouped | (doubt > 0))
         own = _ulp(value, value.dtype) * (1 if op in ROUNDED else _ULPS.get(op, 4))
         error = np.where(overflows, np.inf, error + own * is_open)

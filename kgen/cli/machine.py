@@ -58,7 +58,7 @@ def _describe_cuda() -> str:
 def _describe_cache() -> str:
     sizes = []
     with suppress(FileNotFoundError):
-        cache.check_private(cache.folder())
+        cache.check_usable(cache.folder())
         sizes = [entry.stat().st_size for entry in cache.entries() if not cache.is_scrap(entry)]
     return f"{cache.folder()}: {len(sizes)} entries, {sum(sizes) / 2**20:.1f} of {cache.LIMIT_BYTES >> 20} MiB"
 

@@ -21,7 +21,7 @@ _ffi = _cffi_backend.FFI()
 
 # The runtime is compiled by whoever calls first, and it only plans and copies, so it is barely optimised.
 RUNTIME_UNITS = (
-    Unit([f"runtime/{name}.c" for name in ("pool", "layout", "tiles", "map", "numpy")], ["-Og"]),
+    Unit([f"runtime/{name}.c" for name in ("pool", "layout", "tiles", "map", "numpy", "blocks")], ["-Og"]),
     Unit([f"runtime/{name}.c" for name in ("fold", "reduce", "scan", "row", "diag", "mesh")], ["-Og"]),
     Unit(["runtime/copy.c", "runtime/indices.c"], ["-O1"]),
 )

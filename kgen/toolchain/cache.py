@@ -76,8 +76,10 @@ def is_scrap(entry: os.DirEntry[str]) -> bool:
     return entry.name.endswith((".lock", ".part"))
 
 
-def check_private(path: str) -> None:
-    """Raises unless this user alone can put files in `path`, or replace it."""
+def check_usable(path: str) -> None:
+    """Raises unless this user alone can put files in `path`, or replace it, and they can be run from there."""
+    if os.statvfs(path).f_flag & getattr(os, "ST_NOEXEC", 0):
+        raise PermissionError(f"{path} is on a disk that is mounted noexec")
     for place, is_parent in ((path, False), (os.path.dirname(path), True)):
         status = os.stat(place)
         is_shared = status.st_mode & 0o022 and not (is_parent and status.st_mode & stat.S_ISVTX)
@@ -101,7 +103,7 @@ def _find(name: str) -> tuple[str, bytes] | None:
     for place in (folder, *([_private_folder] if os.getpid() in _fallback else [])):
         with suppress(OSError, RuntimeError):
             path = os.path.join(place(), name)
-            check_private(os.path.dirname(path))
+            check_usable(os.path.dirname(path))
             if (content := read_whole(path)) is not None:
                 with suppress(OSError):
                     os.utime(path)
@@ -131,7 +133,7 @@ def _usable_folder() -> str:
         raise RuntimeError("there is no home folder")
     for place in (os.path.dirname(path), path):
         os.makedirs(place, mode=0o700, exist_ok=True)
-    check_private(path)
+    check_usable(path)
     return path
 
 

@@ -47,7 +47,10 @@ def with_torch(op: str, operands: list[Any]) -> Call | None:
 def with_jax(op: str, operands: list[Any]) -> Call | None:
     import jax
 
-    function, arrays = jax.jit(_formulas(jax.numpy, jax.nn.silu, jax.nn.softmax)[op]), list(map(jax.numpy.array, operands))
+    function, arrays = (
+        jax.jit(_formulas(jax.numpy, jax.nn.silu, jax.nn.softmax)[op]),
+        list(map(jax.numpy.array, operands)),
+    )
     return lambda: function(*arrays).block_until_ready()
 
 
@@ -57,7 +60,9 @@ def with_numexpr(op: str, operands: list[Any]) -> Call | None:
 
     if op not in ("swiglu", "distance"):
         return None
-    text, names = ("(x + w) / (1 + exp(-(x + w))) * y", "xwy") if op == "swiglu" else ("sum((x - y) ** 2, axis=1)", "xy")
+    text, names = (
+        ("(x + w) / (1 + exp(-(x + w))) * y", "xwy") if op == "swiglu" else ("sum((x - y) ** 2, axis=1)", "xy")
+    )
     return partial(numexpr.evaluate, text, dict(zip(names, operands, strict=True)))
 
 

@@ -30,7 +30,15 @@ def _seconds(call: str, cache: str) -> float:
 
 def report() -> None:
     print("| ms after importing NumPy | empty cache | runtime cached | all cached |\n|---|--:|--:|--:|")
-    for call in ("add(x, x)", "gelu(x)", "argmax(x, axis=1)", "cumsum(x, axis=1)", "layers.swiglu(x, x, x)", "layers.softmax(x)", "layers.rms_norm(x, x)"):
+    for call in (
+        "add(x, x)",
+        "gelu(x)",
+        "argmax(x, axis=1)",
+        "cumsum(x, axis=1)",
+        "layers.swiglu(x, x, x)",
+        "layers.softmax(x)",
+        "layers.rms_norm(x, x)",
+    ):
         rounds = []
         for _ in range(ROUNDS):
             with tempfile.TemporaryDirectory() as empty, tempfile.TemporaryDirectory() as used:

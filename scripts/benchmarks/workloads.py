@@ -133,10 +133,10 @@ def sweep() -> Iterator[Workload]:
             yield Workload("sweep-index", op, ((rows, c), (rows // 2, c)))
             yield Workload("sweep-index", op, ((rows, c), (rows, c // 2)))
     for length in (10, 77, 333, 5003, 50257):
-        rows = (_SWEPT_ELEMENTS // length, length)
-        yield Workload("sweep-fused", "swiglu", (rows, rows[1:], rows))
-        yield from (_binary("sweep-fused", "distance", *rows), _unary("sweep-fused", "softmax", *rows))
-        yield Workload("sweep-fused", "rms_norm", (rows, rows[1:]))
+        shape = (_SWEPT_ELEMENTS // length, length)
+        yield Workload("sweep-fused", "swiglu", (shape, (length,), shape))
+        yield from (_binary("sweep-fused", "distance", *shape), _unary("sweep-fused", "softmax", *shape))
+        yield Workload("sweep-fused", "rms_norm", (shape, (length,)))
     side = math.isqrt(_SWEPT_ELEMENTS)
     for dtype in _SWEPT_DTYPES:
         yield from (_binary("sweep-elemwise", op, _SWEPT_ELEMENTS, dtype=dtype) for op in ("add", "floor_div"))

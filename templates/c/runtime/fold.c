@@ -85,14 +85,35 @@ static bool cut_fixed_tiles(kgen_folding *fold, int64_t elements)
     return dense;
 }
 
-static void plan_tiles(kgen_folding *fold, int lead)
+// Tries a vector for each row of a long, narrow block.
+static bool cut_narrow_tiles(kgen_folding *fold, int64_t elements)
 {
+    const int lanes = fold->kernel->signature.lanes;
+    const int64_t columns = kgen_last_axis(&fold->slots)->extent;
+    if (!fold->kernel->finish || columns >= lanes || fold->range.size < LONG_RANGE || !kgen_fills_enough_lanes(fold))
+        return false;
+    fold->by_rows = false;
+    fold->pads = true;
+    fold->variant = fold->kernel->columns;
+    fold->tiling.rows = &fold->range;
+    fold->tiling.along = &fold->slots;
+    kgen_cut(&fold->slots, columns, 0);
+    kgen_cut(&fold->range, elements / lanes, 16);
+    return kgen_plan_overruns(&fold->tiling, lanes);
+}
+
+static void plan_fold_tiles(kgen_folding *fold)
+{
+    const int lead = fold->lead;
     const kgen_signature *signature = &fold->kernel->signature;
     const kgen_axis *columns = kgen_last_axis(&fold->slots);
     const int64_t direct = kgen_elements_in(signature, DIRECT_TILE_BYTES), length = fold->range.size;
     const bool range_is_inner = kgen_distance(kgen_last_axis(&fold->range), lead) <= kgen_distance(columns, lead);
     fold->by_rows = range_is_inner;
     if (cut_fixed_tiles(fold, direct))
+        return;
+
+    if (!range_is_inner && cut_narrow_tiles(fold, direct))
         return;
 
     // Vectors go along the inner axis, unless it is too short for them.
@@ -107,32 +128,10 @@ static void plan_tiles(kgen_folding *fold, int lead)
         cut_tiles(fold, kgen_elements_in(signature, STAGED_TILE_BYTES));
 }
 
-int kgen_open_fold(kgen_folding *fold, const kgen_fold_kernel *kernel, const kgen_array *arrays, uint64_t axes)
+void kgen_plan_fold(kgen_folding *fold)
 {
+    const kgen_fold_kernel *kernel = fold->kernel;
     const kgen_signature *signature = &kernel->signature;
-    int64_t shape[KGEN_MAX_AXES];
-    const int ndim = kgen_common_shape(arrays, signature->inputs, shape), lead = lead_of(arrays, signature->inputs);
-    fold->kernel = kernel;
-    fold->slots = kgen_collect(fold->storage, signature, arrays, ndim, shape, ~axes, axes);
-    fold->range = kgen_collect(fold->storage + fold->slots.ndim, signature, arrays, ndim, shape, axes, axes);
-    if (fold->slots.size == 0)
-        return lead;
-
-    kgen_start_tiling(&fold->tiling, signature, arrays);
-    kgen_follow(&fold->slots, lead, fold->tiling.data);
-    kgen_merge(&fold->slots);
-    if (!kernel->ordered && fold->range.size)
-        kgen_follow(&fold->range, lead, fold->tiling.data);
-    kgen_merge(&fold->range);
-    return lead;
-}
-
-void kgen_plan_fold(kgen_folding *fold, const kgen_fold_kernel *kernel, const kgen_array *arrays, uint64_t axes)
-{
-    const kgen_signature *signature = &kernel->signature;
-    const int lead = kgen_open_fold(fold, kernel, arrays, axes);
-    if (fold->slots.size == 0)
-        return;
     if (kernel->finish)
         fold->tiling.operands = signature->inputs;
     if (fold->range.size == 0) {
@@ -143,7 +142,7 @@ void kgen_plan_fold(kgen_folding *fold, const kgen_fold_kernel *kernel, const kg
         fold->tiling.stages = false;
         fold->by_rows = true;
     } else {
-        plan_tiles(fold, lead);
+        plan_fold_tiles(fold);
     }
     fold->vectors = kgen_ceil_div(fold->slots.largest, signature->lanes);
     fold->state_bytes = kgen_round_up(fold->vectors * kernel->state_bytes, 64);
@@ -159,9 +158,41 @@ void kgen_fetch_fold(const kgen_folding *fold, char *scratch, const kgen_piece *
     tile->count = fold->range.size;
 }
 
+void kgen_move_slots(const kgen_folding *fold, const kgen_piece *slots, int k, char *buffer, char *spare)
+{
+    const kgen_signature *signature = &fold->kernel->signature;
+    char *array = fold->tiling.data[k] + slots->offset[k];
+    kgen_box box;
+    box.ndim = 0;
+    kgen_add_sides(&box, &fold->slots, slots, k, 1);
+    if (k < signature->inputs)
+        kgen_pack(buffer, array, &box, fold->tiling.arrays[k].format, signature->itemsize[k], spare);
+    else
+        kgen_unpack(array, buffer, &box, fold->tiling.arrays[k].format, signature->itemsize[k], spare);
+}
+
 kgen_status kgen_fold(const kgen_fold_kernel *kernel, const kgen_array *arrays, uint64_t axes, kgen_workspace *workspace)
 {
-    if (!kgen_only_asks(workspace) && kgen_overlaps(&kernel->signature, arrays, false))
+    const kgen_signature *signature = &kernel->signature;
+    if (!kgen_only_asks(workspace) && kgen_overlaps(signature, arrays, false))
         return KGEN_OVERLAP;
-    return (kernel->finish ? kgen_reduce : kernel->start ? kgen_scan : kgen_rows)(kernel, arrays, axes, workspace);
+    int64_t shape[KGEN_MAX_AXES];
+    const int ndim = kgen_common_shape(arrays, signature->inputs, shape);
+    kgen_folding fold;
+    fold.kernel = kernel;
+    fold.lead = lead_of(arrays, signature->inputs);
+    fold.slots = kgen_collect(fold.storage, signature, arrays, ndim, shape, ~axes, axes);
+    fold.range = kgen_collect(fold.storage + fold.slots.ndim, signature, arrays, ndim, shape, axes, axes);
+    if (fold.slots.size == 0)
+        return KGEN_OK;
+
+    kgen_start_tiling(&fold.tiling, signature, arrays);
+    kgen_follow(&fold.slots, fold.lead, fold.tiling.data);
+    kgen_merge(&fold.slots);
+    if (!kernel->ordered && fold.range.size)
+        kgen_follow(&fold.range, fold.lead, fold.tiling.data);
+    kgen_merge(&fold.range);
+    if (kgen_suits_blocks(&fold))
+        return kgen_blocks(&fold, workspace);
+    return (kernel->finish ? kgen_reduce : kernel->start ? kgen_scan : kgen_rows)(&fold, workspace);
 }

@@ -10,6 +10,7 @@ typedef struct {
     const kgen_fold_kernel *kernel;
     kgen_tiling tiling;
     kgen_group slots, range;  // A and C together, and B
+    int lead;                 // the input whose layout decides
     bool by_rows;
     bool transposes;  // rows of tiles go across the inner axis of the arrays
     bool pads;        // tiles with fewer slots than lanes
@@ -19,15 +20,16 @@ typedef struct {
     kgen_axis storage[KGEN_MAX_AXES + 2];
 } kgen_folding;
 
-// Lines up the arrays, and returns the input whose layout decides. If A or C is empty, it does no more.
-int kgen_open_fold(kgen_folding *fold, const kgen_fold_kernel *kernel, const kgen_array *arrays, uint64_t axes);
+// Plans the tiles of a reduction or a scan.
+void kgen_plan_fold(kgen_folding *fold);
 
-// Likewise, and plans the tiles of a reduction or a scan.
-void kgen_plan_fold(kgen_folding *fold, const kgen_fold_kernel *kernel, const kgen_array *arrays, uint64_t axes);
+// kgen_fold lines up the arrays and, unless A or C is empty, goes on with one of these.
+typedef kgen_status kgen_fold_fn(kgen_folding *fold, kgen_workspace *workspace);
+kgen_fold_fn kgen_reduce, kgen_scan, kgen_rows, kgen_blocks;
+bool kgen_suits_blocks(const kgen_folding *fold);
 
-typedef kgen_status kgen_fold_fn(const kgen_fold_kernel *kernel, const kgen_array *arrays, uint64_t axes,
-                                 kgen_workspace *workspace);
-kgen_fold_fn kgen_reduce, kgen_scan, kgen_rows;
+// Moves an operand that has an element for each slot: an input to `buffer`, or an output from it.
+void kgen_move_slots(const kgen_folding *fold, const kgen_piece *slots, int k, char *buffer, char *spare);
 
 // Fills in a tile, packing its staged inputs.
 void kgen_fetch_fold(const kgen_folding *fold, char *scratch, const kgen_piece *slots, const kgen_piece *range,
@@ -37,4 +39,11 @@ void kgen_fetch_fold(const kgen_folding *fold, char *scratch, const kgen_piece *
 static inline bool kgen_needs_split(const kgen_folding *fold, int64_t few)
 {
     return fold->slots.pieces < few && fold->range.pieces > 1;
+}
+
+// Whether a reduction of a C that is narrower than a vector wastes less on idle lanes than on a transposition.
+static inline bool kgen_fills_enough_lanes(const kgen_folding *fold)
+{
+    const kgen_signature *signature = &fold->kernel->signature;
+    return kgen_last_axis(&fold->slots)->extent > kgen_min(signature->lanes, 16) / 4 + (signature->cost > 3);
 }

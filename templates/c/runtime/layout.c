@@ -211,6 +211,8 @@ static reach reach_of(const kgen_array *array, int size)
     return r;
 }
 
+uintptr_t kgen_end_of(const kgen_array *array, int size) { return reach_of(array, size).high; }
+
 // No two elements meet if each axis steps past all that the shorter-stepping ones cover.
 static bool overlaps_itself(const kgen_array *array, int size)
 {

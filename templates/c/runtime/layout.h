@@ -60,6 +60,9 @@ int64_t kgen_even_stride(const kgen_group *group, int operand);
 // Adds a piece's axes to a box, with its positions `pitch` elements apart in the buffer.
 void kgen_add_sides(kgen_box *box, const kgen_group *group, const kgen_piece *piece, int operand, int64_t pitch);
 
+// The address after the last byte of an array with elements of that size.
+uintptr_t kgen_end_of(const kgen_array *array, int size);
+
 // Whether an output may share memory with itself or with another operand. With `in_place`, it may
 // be the very same elements as an input.
 bool kgen_overlaps(const kgen_signature *signature, const kgen_array *arrays, bool in_place);

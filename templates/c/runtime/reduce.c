@@ -11,7 +11,7 @@ enum {
 };
 
 typedef struct {
-    kgen_folding fold;
+    kgen_folding *fold;
     int64_t chunks;
     char *scratch;
     char *chunk_states;     // for each piece of slots and each chunk
@@ -22,7 +22,7 @@ typedef struct {
 // `finish` spills past its last vector, so that one never goes straight to the output.
 static int64_t write_in_place(const reduce_call *call, const kgen_piece *slots, const char *states, char **out)
 {
-    const kgen_folding *fold = &call->fold;
+    const kgen_folding *fold = call->fold;
     const kgen_signature *signature = &fold->kernel->signature;
     for (int j = 0, k = signature->inputs; j < signature->outputs; j++, k++) {
         if (kgen_even_stride(&fold->slots, k) != signature->itemsize[k]
@@ -37,7 +37,7 @@ static int64_t write_in_place(const reduce_call *call, const kgen_piece *slots, 
 
 static void write_results(const reduce_call *call, char *scratch, const kgen_piece *slots, const char *states)
 {
-    const kgen_folding *fold = &call->fold;
+    const kgen_folding *fold = call->fold;
     const kgen_fold_kernel *kernel = fold->kernel;
     const int lanes = kernel->signature.lanes, inputs = kernel->signature.inputs, outputs = kernel->signature.outputs;
     const uint8_t *size = kernel->signature.itemsize + inputs;
@@ -56,23 +56,18 @@ static void write_results(const reduce_call *call, char *scratch, const kgen_pie
     }
 
     for (int j = 0, k = inputs; j < outputs; j++, k++) {
-        char *target = fold->tiling.data[k] + slots->offset[k], *buffer = results + j * call->results_bytes;
-        if (written) {
-            memcpy(target + written * lanes * size[j], buffer, left * size[j]);
-            continue;
-        }
-        kgen_box box;
-        box.ndim = 0;
-        kgen_add_sides(&box, &fold->slots, slots, k, 1);
-        kgen_unpack(target, buffer, &box, fold->tiling.arrays[k].format, size[j],
-                    results + outputs * call->results_bytes);
+        char *buffer = results + j * call->results_bytes;
+        if (written)
+            memcpy(fold->tiling.data[k] + slots->offset[k] + written * lanes * size[j], buffer, left * size[j]);
+        else
+            kgen_move_slots(fold, slots, k, buffer, results + outputs * call->results_bytes);
     }
 }
 
 static void fold_chunk(void *context, int64_t task, int worker)
 {
     const reduce_call *call = context;
-    const kgen_folding *fold = &call->fold;
+    const kgen_folding *fold = call->fold;
     char *scratch = call->scratch + worker * fold->tiling.scratch_bytes;
     char *states = call->chunks > 1 ? call->chunk_states + task * fold->state_bytes : scratch + call->own_states;
     const int64_t chunk = task % call->chunks, first = fold->range.pieces * chunk / call->chunks;
@@ -93,7 +88,7 @@ static void fold_chunk(void *context, int64_t task, int worker)
 
 static void merge_chunks(const reduce_call *call)
 {
-    const kgen_folding *fold = &call->fold;
+    const kgen_folding *fold = call->fold;
     for (int64_t piece = 0; piece < fold->slots.pieces; piece++) {
         char *states = call->chunk_states + piece * call->chunks * fold->state_bytes;
         kgen_piece slots;
@@ -105,15 +100,12 @@ static void merge_chunks(const reduce_call *call)
     }
 }
 
-kgen_status kgen_reduce(const kgen_fold_kernel *kernel, const kgen_array *arrays, uint64_t axes,
-                        kgen_workspace *workspace)
+kgen_status kgen_reduce(kgen_folding *fold, kgen_workspace *workspace)
 {
+    const kgen_fold_kernel *kernel = fold->kernel;
     const kgen_signature *signature = &kernel->signature;
-    reduce_call call;
-    kgen_folding *fold = &call.fold;
-    kgen_plan_fold(fold, kernel, arrays, axes);
-    if (fold->slots.size == 0)
-        return KGEN_OK;
+    reduce_call call = {.fold = fold};
+    kgen_plan_fold(fold);
     if (kgen_lacks_transposer(&fold->tiling))
         return KGEN_NO_TRANSPOSER;
 

@@ -11,30 +11,17 @@ enum {
 };
 
 typedef struct {
-    kgen_folding fold;
+    kgen_folding *fold;
     char *scratch;
     int64_t own;         // where a worker's buffers start: a spare, the per-slot operands', the kept values'
     int64_t slot_bytes;  // of each of the first two kinds
     int64_t kept_step, kept_bytes;
 } row_call;
 
-static void move_per_slot(const kgen_folding *fold, const kgen_piece *slots, int k, char *buffer, char *spare)
-{
-    const kgen_signature *signature = &fold->kernel->signature;
-    char *array = fold->tiling.data[k] + slots->offset[k];
-    kgen_box box;
-    box.ndim = 0;
-    kgen_add_sides(&box, &fold->slots, slots, k, 1);
-    if (k < signature->inputs)
-        kgen_pack(buffer, array, &box, fold->tiling.arrays[k].format, signature->itemsize[k], spare);
-    else
-        kgen_unpack(array, buffer, &box, fold->tiling.arrays[k].format, signature->itemsize[k], spare);
-}
-
 static void run_row_tile(void *context, int64_t task, int worker)
 {
     const row_call *call = context;
-    const kgen_folding *fold = &call->fold;
+    const kgen_folding *fold = call->fold;
     const kgen_fold_kernel *kernel = fold->kernel;
     const int inputs = kernel->signature.inputs, operands = fold->tiling.operands;
     char *scratch = call->scratch + worker * fold->tiling.scratch_bytes;
@@ -49,7 +36,7 @@ static void run_row_tile(void *context, int64_t task, int worker)
             continue;
         tile.run[k] = (kgen_run){next, kernel->signature.itemsize[k], 0};
         if (k < inputs)
-            move_per_slot(fold, &slots, k, next, spare);
+            kgen_move_slots(fold, &slots, k, next, spare);
         next += call->slot_bytes;
     }
     for (int j = 0; j < kernel->kept; j++)
@@ -59,7 +46,7 @@ static void run_row_tile(void *context, int64_t task, int worker)
     kgen_commit(&fold->tiling, scratch, fold->by_rows ? &slots : &range, fold->by_rows ? &range : &slots);
     for (int k = inputs; k < operands; k++)
         if (kernel->per_slot >> k & 1)
-            move_per_slot(fold, &slots, k, tile.run[k].data, spare);
+            kgen_move_slots(fold, &slots, k, tile.run[k].data, spare);
 }
 
 // Returns whether the tiles need staging.
@@ -71,9 +58,9 @@ static bool cut_row_tiles(kgen_folding *fold, int64_t bytes, int64_t fewest)
     return kgen_plan_access(&fold->tiling, KGEN_CONTIGUOUS, fold->pads ? signature->lanes : 0);
 }
 
-static void plan_row_tiles(kgen_folding *fold, int lead)
+static void plan_row_tiles(kgen_folding *fold)
 {
-    const int lanes = fold->kernel->signature.lanes;
+    const int lanes = fold->kernel->signature.lanes, lead = fold->lead;
     const kgen_axis *columns = kgen_last_axis(&fold->slots);
     const int64_t length = fold->range.size;
     const bool range_is_inner = kgen_distance(kgen_last_axis(&fold->range), lead) <= kgen_distance(columns, lead);
@@ -91,16 +78,14 @@ static void plan_row_tiles(kgen_folding *fold, int lead)
         cut_row_tiles(fold, STAGED_COLUMNS_BYTES, 4 * lanes);
 }
 
-kgen_status kgen_rows(const kgen_fold_kernel *kernel, const kgen_array *arrays, uint64_t axes, kgen_workspace *workspace)
+kgen_status kgen_rows(kgen_folding *fold, kgen_workspace *workspace)
 {
-    row_call call;
-    kgen_folding *fold = &call.fold;
-    const int lead = kgen_open_fold(fold, kernel, arrays, axes), lanes = kernel->signature.lanes;
-    if (fold->slots.size == 0)
-        return KGEN_OK;
+    const kgen_fold_kernel *kernel = fold->kernel;
+    const int lanes = kernel->signature.lanes;
+    row_call call = {.fold = fold};
     if (fold->range.size == 0)
         return KGEN_BAD_SHAPE;
-    plan_row_tiles(fold, lead);
+    plan_row_tiles(fold);
     if (kgen_lacks_transposer(&fold->tiling))
         return KGEN_NO_TRANSPOSER;
 

@@ -10,7 +10,7 @@
 enum { MAX_SHARED_PIECES = 8 };
 
 typedef struct {
-    kgen_folding fold;
+    kgen_folding *fold;
     char *scratch;
     int64_t own_states;  // where two sets of them start in a worker's scratch
 
@@ -38,7 +38,7 @@ static void scan(const kgen_folding *fold, char *scratch, const kgen_piece *slot
 static void scan_whole_range(void *context, int64_t task, int worker)
 {
     const scan_call *call = context;
-    const kgen_folding *fold = &call->fold;
+    const kgen_folding *fold = call->fold;
     char *scratch = call->scratch + worker * fold->tiling.scratch_bytes, *states = scratch + call->own_states;
     kgen_piece slots, range;
     kgen_tile tile;
@@ -54,7 +54,7 @@ static void scan_whole_range(void *context, int64_t task, int worker)
 static void scan_next_tile(void *context, int64_t task, int worker)
 {
     scan_call *call = context;
-    const kgen_folding *fold = &call->fold;
+    const kgen_folding *fold = call->fold;
     task = call->next++;
     const int64_t piece = task % fold->slots.pieces, turn = task / fold->slots.pieces;
     char *scratch = call->scratch + worker * fold->tiling.scratch_bytes;
@@ -74,13 +74,13 @@ static void scan_next_tile(void *context, int64_t task, int worker)
     scan(fold, scratch, &slots, &range, &tile, states);
 }
 
-kgen_status kgen_scan(const kgen_fold_kernel *kernel, const kgen_array *arrays, uint64_t axes, kgen_workspace *workspace)
+kgen_status kgen_scan(kgen_folding *fold, kgen_workspace *workspace)
 {
-    scan_call call;
-    kgen_folding *fold = &call.fold;
-    kgen_plan_fold(fold, kernel, arrays, axes);
-    if (fold->slots.size == 0 || fold->range.size == 0)
+    const kgen_fold_kernel *kernel = fold->kernel;
+    scan_call call = {.fold = fold};
+    if (fold->range.size == 0)
         return KGEN_OK;
+    kgen_plan_fold(fold);
     if (kgen_lacks_transposer(&fold->tiling))
         return KGEN_NO_TRANSPOSER;
 

@@ -37,6 +37,7 @@ bool kgen_plan_access(kgen_tiling *tiling, kgen_steps steps, int64_t width)
                                 || (steps == KGEN_ANY_STEP && access->step != KGEN_UNEVEN);
         access->staged = too_short || !step_suits || access->row_step == KGEN_UNEVEN
                          || !kgen_is_plain(tiling->arrays[k].format);
+        access->limit = 0;
         access->staged &= !(tiling->apart >> k & 1);
         tiling->stages |= access->staged;
     }
@@ -45,6 +46,18 @@ bool kgen_plan_access(kgen_tiling *tiling, kgen_steps steps, int64_t width)
     if (tiling->pitch % 64 == 0 && tiling->rows->largest > 1)
         tiling->pitch += 16;
     return tiling->stages;
+}
+
+bool kgen_plan_overruns(kgen_tiling *tiling, int64_t width)
+{
+    if (kgen_plan_access(tiling, KGEN_CONTIGUOUS, 0))
+        return false;
+    kgen_plan_access(tiling, KGEN_CONTIGUOUS, width);
+    for (int k = 0; k < tiling->operands; k++) {
+        const int size = tiling->signature->itemsize[k];
+        tiling->access[k].limit = kgen_end_of(&tiling->arrays[k], size) - width * size;
+    }
+    return true;
 }
 
 bool kgen_lacks_transposer(const kgen_tiling *tiling)
@@ -152,10 +165,11 @@ void kgen_fetch(const kgen_tiling *tiling, char *scratch, const kgen_piece *rows
     for (int k = 0; k < tiling->operands; k++) {
         const kgen_access *access = &tiling->access[k];
         char *source = tiling->data[k] + rows->offset[k] + along->offset[k];
-        run[k] = access->staged
-            ? (kgen_run){scratch + access->buffer, access->step, pitch_of(tiling, along) * access->step}
-                                : (kgen_run){source, access->step, access->row_step};
-        if (!access->staged || k >= tiling->signature->inputs)
+        const uintptr_t last_row = (uintptr_t)source + kgen_max(0, access->limit ? (rows->size - 1) * access->row_step : 0);
+        const bool staged = access->staged && last_row > access->limit;
+        run[k] = staged ? (kgen_run){scratch + access->buffer, access->step, pitch_of(tiling, along) * access->step}
+                        : (kgen_run){source, access->step, access->row_step};
+        if (!staged || k >= tiling->signature->inputs)
             continue;
         holding *held = (holding *)scratch + k;
         if (held->source == source && held->rows == rows->size && held->along == along->size)

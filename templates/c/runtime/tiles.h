@@ -12,6 +12,7 @@ typedef struct {
     int64_t step;      // in place, or in its buffer
     int64_t row_step;  // in the array
     int64_t buffer;    // where that starts in a worker's scratch
+    uintptr_t limit;   // if not 0, a tile whose last row starts no later is taken in place after all
 } kgen_access;
 
 // A tile is a piece of `rows` by a piece of `along`.
@@ -35,6 +36,10 @@ void kgen_start_tiling(kgen_tiling *tiling, const kgen_signature *signature, con
 // Decides how to reach each operand, now that the groups are cut. Rows shorter than `width` are
 // staged and padded. Returns `stages`.
 bool kgen_plan_access(kgen_tiling *tiling, kgen_steps steps, int64_t width);
+
+// Likewise for inputs whose short rows may be read past their ends, as far as `width`. Only tiles that
+// would leave the array are then staged. Returns whether the inputs suit that.
+bool kgen_plan_overruns(kgen_tiling *tiling, int64_t width);
 
 // Whether a staged operand would be much slower for want of one.
 bool kgen_lacks_transposer(const kgen_tiling *tiling);

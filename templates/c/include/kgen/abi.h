@@ -92,6 +92,10 @@ typedef struct {
     int kept, kept_size;  // runs after the operands', which hold values from one pass for another
 
     bool short_positions;  // B must be from 1 to INT32_MAX
+
+    // Folds or scans `count` tiles with the whole of B, which lie steps[k] bytes apart, and writes a
+    // reduction's results densely, as `finish` does. It overruns rows that are shorter than a vector.
+    void (*blocks)(const kgen_tile *tile, int64_t count, const int64_t *steps);
 } kgen_fold_kernel;
 
 // ---- diag ----

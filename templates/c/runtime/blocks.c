@@ -1,0 +1,124 @@
+// Runs a reduction or a scan whose (B, C) blocks are too small for a tile each. The kernel loops over
+// them itself, and keeps their states in registers.
+#include <string.h>
+
+#include "fold.h"
+#include "pool.h"
+
+enum {
+    BLOCKS_TILE_BYTES = 64 << 10,
+    MOST_BLOCK_SLOTS = 4096,  // of a tile
+    LARGEST_BLOCK = 4096,     // elements: it is walked down its columns, so it must stay in the first cache level
+    SHORT_BLOCK = 12,         // unless it has so few rows that the CPU prefetches them all
+    SMALLEST_NARROW_BLOCK = 12,  // a vector for each row of less wastes more than a transposition costs
+    LARGEST_NARROW_SCAN = 1 << 15,
+};
+
+typedef struct {
+    kgen_folding *fold;
+    char *scratch;
+    int64_t spilling;      // how many blocks at a tile's end would overrun it
+    int64_t buffer_bytes;  // for each operand of those, and for a reduction's results
+} blocks_call;
+
+static int tiled_operands(const kgen_fold_kernel *kernel)
+{
+    return kernel->signature.inputs + (kernel->finish ? 0 : kernel->signature.outputs);
+}
+
+bool kgen_suits_blocks(const kgen_folding *fold)
+{
+    const kgen_fold_kernel *kernel = fold->kernel;
+    const kgen_axis *columns = kgen_last_axis(&fold->slots), *range = fold->range.axis;
+    const int64_t size = columns->extent * range->extent;
+    const bool is_narrow = columns->extent < kernel->signature.lanes;
+    bool suits = kernel->blocks && fold->slots.ndim <= 2 && fold->range.ndim == 1 && size > 0;
+    if (!is_narrow)
+        suits &= range->extent <= SHORT_BLOCK || (fold->slots.ndim == 2 && size <= LARGEST_BLOCK);
+    else if (kernel->finish)
+        suits &= fold->slots.ndim == 2 && size >= SMALLEST_NARROW_BLOCK && size <= LARGEST_BLOCK && kgen_fills_enough_lanes(fold);
+    else
+        suits &= fold->slots.ndim == 2 && size >= SMALLEST_NARROW_BLOCK && size <= LARGEST_NARROW_SCAN && !kernel->reverse;
+    for (int k = 0; suits && k < tiled_operands(kernel); k++) {
+        const int itemsize = kernel->signature.itemsize[k];
+        suits = kgen_is_plain(fold->tiling.arrays[k].format) && columns->stride[k] == itemsize;
+        if (is_narrow)
+            suits &= range->stride[k] == columns->extent * itemsize && columns[-1].stride[k] == size * itemsize;
+    }
+    return suits;
+}
+
+// Narrow blocks are dense, so the last ones of a tile go through buffers in one piece.
+static void run_spilling(const blocks_call *call, char *scratch, kgen_tile *tile, int64_t count, const int64_t *steps)
+{
+    const kgen_fold_kernel *kernel = call->fold->kernel;
+    char *place[KGEN_MAX_OPERANDS];
+    for (int k = 0; k < tiled_operands(kernel); k++) {
+        place[k] = tile->run[k].data;
+        tile->run[k].data = scratch + k * call->buffer_bytes;
+        if (k < kernel->signature.inputs)
+            memcpy(tile->run[k].data, place[k], count * steps[k]);
+    }
+    kernel->blocks(tile, count, steps);
+    for (int k = kernel->signature.inputs; k < tiled_operands(kernel); k++)
+        memcpy(place[k], tile->run[k].data, count * steps[k]);
+}
+
+static void run_blocks(void *context, int64_t task, int worker)
+{
+    const blocks_call *call = context;
+    const kgen_folding *fold = call->fold;
+    const kgen_group *slots = &fold->slots;
+    const kgen_signature *signature = &fold->kernel->signature;
+    const int operands = fold->tiling.operands, tiled = tiled_operands(fold->kernel);
+    char *scratch = call->scratch + worker * fold->tiling.scratch_bytes;
+    kgen_piece piece;
+    kgen_find_piece(slots, task, &piece);
+    const int64_t count = slots->cut < slots->ndim - 1 ? piece.extent : 1;
+    const int64_t spilling = kgen_min(count, call->spilling);
+
+    kgen_tile tile;
+    int64_t steps[KGEN_MAX_OPERANDS];
+    tile.slots = piece.size / count;
+    tile.length = tile.count = fold->range.size;
+    tile.index = 0;
+    tile.fresh = true;
+    for (int k = 0; k < operands; k++) {
+        char *data = k < tiled ? fold->tiling.data[k] + piece.offset[k] : scratch + k * call->buffer_bytes;
+        tile.run[k] = (kgen_run){data, signature->itemsize[k], fold->range.axis->stride[k]};
+        steps[k] = k < tiled ? slots->axis->stride[k] : tile.slots * signature->itemsize[k];
+    }
+    fold->kernel->blocks(&tile, count - spilling, steps);
+    if (spilling) {
+        for (int k = 0; k < operands; k++)
+            tile.run[k].data += (count - spilling) * steps[k];
+        run_spilling(call, scratch, &tile, spilling, steps);
+    }
+    for (int k = tiled; k < operands; k++)
+        kgen_move_slots(fold, &piece, k, scratch + k * call->buffer_bytes, scratch + operands * call->buffer_bytes);
+}
+
+kgen_status kgen_blocks(kgen_folding *fold, kgen_workspace *workspace)
+{
+    const kgen_signature *signature = &fold->kernel->signature;
+    const int64_t columns = kgen_last_axis(&fold->slots)->extent, length = fold->range.size, lanes = signature->lanes;
+    const int64_t slots = kgen_min(MOST_BLOCK_SLOTS, kgen_elements_in(signature, BLOCKS_TILE_BYTES) / length);
+    kgen_cut(&fold->slots, kgen_max(slots, columns < lanes ? 4 * columns : kgen_min(columns, 4 * lanes)), INT64_MAX);
+    fold->tiling.rows = &fold->range;
+    fold->tiling.along = &fold->slots;
+    fold->tiling.stages = false;
+    for (int k = 0; k < fold->tiling.operands; k++)
+        fold->tiling.access[k] = (kgen_access){.step = signature->itemsize[k]};
+
+    blocks_call call = {.fold = fold, .spilling = columns < lanes ? kgen_ceil_div(lanes, columns * length) : 0};
+    const int64_t buffered = kgen_max(call.spilling * columns * length, fold->kernel->finish ? fold->slots.largest : 0);
+    call.buffer_bytes = kgen_round_up((buffered + 2 * lanes) * 8, 64);
+    kgen_plan_scratch(&fold->tiling, (fold->tiling.operands + 1) * call.buffer_bytes);
+    const int threads = kgen_plan_threads(&fold->tiling, fold->slots.pieces, workspace);
+    call.scratch = kgen_take_scratch(&fold->tiling, threads, 0, workspace);
+    if (!call.scratch)
+        return kgen_no_scratch(workspace);
+    kgen_parallel_for(fold->slots.pieces, threads, run_blocks, &call);
+    kgen_free_scratch(call.scratch, workspace);
+    return KGEN_OK;
+}
