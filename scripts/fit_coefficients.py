@@ -107,6 +107,17 @@ def erfinv_ratio(w: Real) -> Real:
     return mp.findroot(lambda y: mp.log(mp.erfc(y)) - log_complement, mp.sqrt(w) * 0.9) / x
 
 
+def erfinv_piece(name: str, degree: int, middle: Real, least_w: Real, most_w: Real) -> Fit:
+    return Fit(
+        name,
+        "erfinv(x) = x sqrt(w) P(w^(-1/4) - middle)",
+        degree,
+        (mp.root(most_w, -4) - middle, mp.root(least_w, -4) - middle),
+        lambda d: erfinv_ratio((d + middle) ** -4) * (d + middle) ** 2,
+        lambda _: 1,
+    )
+
+
 def normal_tail(x: Real) -> Real:
     return mp.erfc(x / mp.sqrt(2)) / 2
 
@@ -134,7 +145,9 @@ def constants(precision: Precision) -> dict[str, Real]:
         "tanh_switch": 0.625,
         "erf_limit": 4 if single else 6,  # where erf has rounded to 1
         "erfinv_switch": 5,
-        "erfinv_tail_middle": 0.5 if single else 0.4375,
+        "erfinv_tail_middle": 0.53125,
+        "erfinv_far_switch": 36,
+        "erfinv_far_middle": 0.359375 if single else 0.296875,
     }
     double = {"inverse_pi": 1 / mp.pi, "erfc_limit": 27.5, "erfc_middle": 4}
     return shared if single else shared | double
@@ -167,16 +180,14 @@ def fits(precision: Precision) -> Iterator[Fit]:
         "log_erfc", "log(erfc(x)) = P(x - 1)", degree(6, 16), (0, c["erf_limit"] - 1),
         lambda d: mp.log(mp.erfc(d + 1)), lambda d: mp.erfc(d + 1) + mp.erfc(c["erf_limit"]) * 50,
     )  # fmt: skip
-    half, middle = c["erfinv_switch"] / 2, c["erfinv_tail_middle"]
+    half, far = c["erfinv_switch"] / 2, c["erfinv_far_switch"]
     yield Fit(
         "erfinv", "erfinv(x) = x P(w - switch / 2), with w = -log(1 - x^2)", degree(9, 22), (-half, half),
         lambda d: erfinv_ratio(d + half), lambda d: 1 / erfinv_ratio(d + half),
     )  # fmt: skip
-    yield Fit(
-        "erfinv_tail", "erfinv(x) = x sqrt(w) P(w^(-1/4) - middle)", degree(14, 48),
-        (mp.root(degree(104, 745), -4) - middle, mp.root(2 * half, -4) - middle),
-        lambda d: erfinv_ratio((d + middle) ** -4) * (d + middle) ** 2, lambda _: 1,
-    )  # fmt: skip
+    # One polynomial for the whole tail would have terms that cancel.
+    yield erfinv_piece("erfinv_tail", degree(11, 29), c["erfinv_tail_middle"], 2 * half, far)
+    yield erfinv_piece("erfinv_far", degree(5, 15), c["erfinv_far_middle"], far, degree(104, 745))
     yield from single_fits() if precision is F32 else double_fits(c)
 
 

@@ -17,7 +17,7 @@ from kgen.spec.primitives import PRIMITIVES
 
 Array = np.ndarray[Any, Any]
 
-_ULPS = {"fma": 1, "erfinv": 32, "erfcinv": 256}  # others are within 4, and NumPy's own within about as many
+_ULPS = {"fma": 1, "erfinv": 8, "erfcinv": 8}  # others are within 4, and NumPy's own within about as many
 
 
 class Bounded(NamedTuple):
@@ -92,7 +92,8 @@ def _step(node: Node, args: Sequence[Bounded], regrouped: bool) -> Bounded:
         is_open &= (value != 0) | (
             (op not in "+-") & np.logical_and.reduce(wide)
         )  # a zero is exact, unless it underflowed
-        overflows = ~np.isfinite(value) & np.logical_and.reduce(np.isfinite(wide)) & (regrouped | (doubt > 0))
+        are_ordinary = np.logical_and.reduce(np.isfinite(wide) & np.not_equal(wide, 0))  # x / 0 is no overflow
+        overflows = np.isinf(value) & are_ordinary & (regrouped | (doubt > 0))
         own = _ulp(value, value.dtype) * (1 if op in ROUNDED else _ULPS.get(op, 4))
         error = np.where(overflows, np.inf, error + own * is_open)
     return Bounded(value, error)
