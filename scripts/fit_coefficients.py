@@ -18,6 +18,7 @@ import numpy as np
 
 HEADER = Path(__file__).resolve().parents[1] / "templates/c/include/kgen/math/coefficients.h"
 GRID_POINTS = 400
+TANH_PIECES, TANH_STEP, TANH_DEGREE = 32, 19 / 64, 6  # two registers of pieces reach where tanh has rounded to 1
 mp.mp.dps = 50
 
 Real = Any  # an mpmath number
@@ -150,7 +151,7 @@ def constants(precision: Precision) -> dict[str, Real]:
         "erfinv_far_middle": 0.359375 if single else 0.296875,
     }
     double = {"inverse_pi": 1 / mp.pi, "erfc_limit": 27.5, "erfc_middle": 4}
-    return shared if single else shared | double
+    return shared | ({"tanh_step": TANH_STEP} if single else double)
 
 
 def fits(precision: Precision) -> Iterator[Fit]:
@@ -192,6 +193,10 @@ def fits(precision: Precision) -> Iterator[Fit]:
 
 
 def single_fits() -> Iterator[Fit]:
+    yield Fit(
+        "log1p", "log(1 + f) = f + f^2 P(f)", 7, (-0.25, 0.5),
+        lambda f: (mp.log1p(f) - f) / f**2, lambda f: (abs(f) + 0.02) * f / mp.log1p(f),
+    )  # fmt: skip
     yield Fit("exp2", "2^f = P(f)", 5, (-0.5, 0.5), lambda f: 2**f, lambda f: 2**-f)
     yield Fit(
         "log2_normal_tail", "log2(normal_cdf(-x)) = P(x), which falls for ever", 8, (0, 8),
@@ -227,6 +232,24 @@ def table(name: str, values: list[Real], precision: Precision) -> str:
     return f"static const {precision.ctype} {name}[] = {{\n{body}}};\n"
 
 
+def tanh_piece(start: Real) -> tuple[list[Real], Real]:
+    """The constant term is the value at the start, so the first piece is exact at 0."""
+    first = mp.mpf(float(F32.round(mp.tanh(start))))
+    slope = Fit(
+        "", "", TANH_DEGREE - 1, (0, TANH_STEP),
+        lambda d: (mp.tanh(start + d) - mp.tanh(start)) / d, lambda d: d / mp.tanh(start + d),
+    )  # fmt: skip
+    rest, error = solve(slope, F32)
+    return [first, *rest], error + (abs(first / mp.tanh(start) - 1) if start else 0)
+
+
+def tanh_pieces() -> str:
+    pieces, errors = zip(*(tanh_piece(mp.mpf(k * TANH_STEP)) for k in range(TANH_PIECES)), strict=True)
+    values = [piece[power] for power in range(TANH_DEGREE, -1, -1) for piece in pieces]
+    meaning = f"tanh(k step + d) = P_k(d), with a power's {TANH_PIECES} coefficients together"
+    return f"// {meaning}; error {float(max(errors)):.1e}\n{table('tanh_pieces_f32', values, F32)}"
+
+
 def half_pi_parts() -> list[Real]:
     parts: list[Real] = []
     for bits in (33, 33, 33, 53):
@@ -250,6 +273,7 @@ def header() -> str:
             coefficients, error = solve(fit, precision)
             terms = table(f"{fit.name}_terms_{precision.tag}", coefficients[::-1], precision)
             blocks.append(f"// {fit.meaning}; error {float(error):.1e}\n{terms}")
+    blocks.append(tanh_pieces())
     blocks.append("// pi / 2, 33 bits at a time\n" + table("half_pi_parts", half_pi_parts(), F64))
     return "\n".join(blocks)
 

@@ -115,8 +115,9 @@ def test_an_isa_that_the_cpu_lacks_is_refused():
 
 
 def test_no_compiler(folder, tmp_path):
-    message = python("-c", PROGRAM, PATH=tmp_path, CC=None).stderr.splitlines()[-1]
-    assert "BuildError: no C compiler was found on PATH; install GCC or Clang" in message
+    program = "import kgen\ntry: kgen.ops.exp(1.0)\nexcept kgen.BuildError as error: print(error)"
+    message = python("-c", program, PATH=tmp_path, CC=None).stdout
+    assert "no C compiler was found on PATH; install GCC or Clang" in message
     assert "set CC" in message
 
 

@@ -32,13 +32,14 @@ bool kgen_suits_blocks(const kgen_folding *fold)
     const kgen_axis *columns = kgen_last_axis(&fold->slots), *range = fold->range.axis;
     const int64_t size = columns->extent * range->extent;
     const bool is_narrow = columns->extent < kernel->signature.lanes;
+    const bool are_many = fold->slots.ndim == 2;
     bool suits = kernel->blocks && fold->slots.ndim <= 2 && fold->range.ndim == 1 && size > 0;
     if (!is_narrow)
-        suits &= range->extent <= SHORT_BLOCK || (fold->slots.ndim == 2 && size <= LARGEST_BLOCK);
+        suits &= range->extent <= SHORT_BLOCK || (are_many && size <= LARGEST_BLOCK);
     else if (kernel->finish)
-        suits &= fold->slots.ndim == 2 && size >= SMALLEST_NARROW_BLOCK && size <= LARGEST_BLOCK && kgen_fills_enough_lanes(fold);
+        suits &= are_many && size >= SMALLEST_NARROW_BLOCK && size <= LARGEST_BLOCK && kgen_fills_enough_lanes(fold);
     else
-        suits &= fold->slots.ndim == 2 && size >= SMALLEST_NARROW_BLOCK && size <= LARGEST_NARROW_SCAN && !kernel->reverse;
+        suits &= are_many && size >= SMALLEST_NARROW_BLOCK && size <= LARGEST_NARROW_SCAN && !kernel->reverse;
     for (int k = 0; suits && k < tiled_operands(kernel); k++) {
         const int itemsize = kernel->signature.itemsize[k];
         suits = kgen_is_plain(fold->tiling.arrays[k].format) && columns->stride[k] == itemsize;
