@@ -10,6 +10,9 @@ enum { KGEN_FOLD_BLOCK = 32, KGEN_FOLD_BAND = 8, KGEN_SCAN_BLOCK = 8, KGEN_SCAN_
 
 enum { KGEN_STRIP = 16 };  // vectors of columns that a row kernel takes through its passes together
 
+// How many bytes early a row is asked for. Going across pays only for rows of so many vectors.
+enum { KGEN_AHEAD_ALONG = 2048, KGEN_AHEAD_ACROSS = 256, KGEN_WIDE_ROW = 16 };
+
 #define LANE_BITS __builtin_ctz(LANES)
 
 // Lane numbers or a mask for a field of another size. It folds away where they are constants.
