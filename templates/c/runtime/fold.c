@@ -36,7 +36,8 @@ static bool cut_tiles(kgen_folding *fold, int64_t elements)
         kgen_cut(range, kgen_max(MIN_PIECE, elements / together), MIN_PIECE);
         kgen_cut(slots, kgen_min(MAX_SLOTS, kgen_max(together, elements / range->largest)), 64);
     } else {
-        int64_t width = kgen_min(MAX_SLOTS, kgen_max(MIN_PIECE, elements / kgen_min(range->size, 16)));
+        const int64_t height = fold->transposes ? range->size : 16;  // parts of short rows are slow to transpose
+        int64_t width = kgen_min(MAX_SLOTS, kgen_max(MIN_PIECE, elements / kgen_min(range->size, height)));
         if (range->size < SHARED_RANGE)  // then threads have only the slots to share
             width = kgen_min(width, kgen_max(2 * MIN_PIECE, slots->size / 4));
 
@@ -47,7 +48,7 @@ static bool cut_tiles(kgen_folding *fold, int64_t elements)
             width = columns * kgen_round_up(kgen_max(2 * lanes, width / columns), lanes);
         const bool worth_a_tile = columns >= lanes && columns * range->size >= TILE_WORTH;
         kgen_cut(slots, width, worth_a_tile ? 0 : MIN_PIECE);
-        kgen_cut(range, kgen_max(16, elements / kgen_max(lanes, slots->largest)), 16);
+        kgen_cut(range, kgen_max(height, elements / kgen_max(lanes, slots->largest)), height);
     }
     fold->pads = !fold->by_rows;
     fold->tiling.rows = fold->by_rows ? slots : range;
@@ -171,9 +172,12 @@ void kgen_move_slots(const kgen_folding *fold, const kgen_piece *slots, int k, c
         kgen_unpack(array, buffer, &box, fold->tiling.arrays[k].format, signature->itemsize[k], spare);
 }
 
-kgen_status kgen_fold(const kgen_fold_kernel *kernel, const kgen_array *arrays, uint64_t axes, kgen_workspace *workspace)
+kgen_status kgen_fold(const kgen_fold_kernel *kernel, const kgen_array *arrays, uint64_t axes,
+                      kgen_workspace *workspace)
 {
     const kgen_signature *signature = &kernel->signature;
+    if (kernel->finish && !kgen_only_asks(workspace) && kgen_reduce_at_once(kernel, arrays, axes))
+        return KGEN_OK;
     if (!kgen_only_asks(workspace) && kgen_overlaps(signature, arrays, false))
         return KGEN_OVERLAP;
     int64_t shape[KGEN_MAX_AXES];

@@ -28,6 +28,9 @@ typedef kgen_status kgen_fold_fn(kgen_folding *fold, kgen_workspace *workspace);
 kgen_fold_fn kgen_reduce, kgen_scan, kgen_rows, kgen_blocks;
 bool kgen_suits_blocks(const kgen_folding *fold);
 
+// The commonest small reduction needs no plan: the whole of one C-ordered array. Returns whether it was that.
+bool kgen_reduce_at_once(const kgen_fold_kernel *kernel, const kgen_array *arrays, uint64_t axes);
+
 // Moves an operand that has an element for each slot: an input to `buffer`, or an output from it.
 void kgen_move_slots(const kgen_folding *fold, const kgen_piece *slots, int k, char *buffer, char *spare);
 

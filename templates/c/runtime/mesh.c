@@ -12,8 +12,7 @@
 
 enum {
     BLOCK = KGEN_INDEX_BLOCK,  // offsets, and staged elements
-    FEW_PICKS = 8,             // too few for an inner loop
-    RUN_PART = 128,            // with those, so much of an outer run stays in the cache between them
+    RUN_PART = 128,            // so much of an outer run stays in the cache between picks
 };
 
 typedef struct {
@@ -82,7 +81,7 @@ static void call_kernel(const mesh_call *call, kgen_run data, kgen_picks picks, 
 {
     const kgen_mesh_kernel *kernel = call->kernel;
     const int size = kernel->signature.itemsize[0];
-    if (!picks.row && (n == 1 || (call->run_is_outer && picks.count >= FEW_PICKS))) {
+    if (!picks.row && (n == 1 || call->run_is_outer)) {
         kernel->elements(data, picks, value, n);
     } else if (data.step == size && value.step == size) {
         kernel->rows(data, picks, value, n);

@@ -8,6 +8,7 @@ enum {
     FEW_PIECES = 32,
     MAX_CHUNKS = 128,
     CHUNK_TO_STATE = 128,  // a chunk has at least so many times the bytes of its state
+    FEW_ELEMENTS = 4096,
 };
 
 typedef struct {
@@ -131,4 +132,31 @@ kgen_status kgen_reduce(kgen_folding *fold, kgen_workspace *workspace)
         merge_chunks(&call);
     kgen_free_scratch(call.scratch, workspace);
     return KGEN_OK;
+}
+
+bool kgen_reduce_at_once(const kgen_fold_kernel *kernel, const kgen_array *arrays, uint64_t axes)
+{
+    const kgen_signature *signature = &kernel->signature;
+    const kgen_array *x = &arrays[0], *out = &arrays[1];
+    _Alignas(64) char state[1024], results[1024];
+    if (signature->inputs != 1 || signature->outputs != 1 || (size_t)kernel->state_bytes > sizeof state
+        || !kgen_is_plain(x->format) || !kgen_is_plain(out->format))
+        return false;
+    int64_t n = 1;
+    for (int d = x->ndim - 1; d >= 0; n *= x->shape[d--])
+        if (x->shape[d] != 1 && (!(axes >> d & 1) || x->strides[d] != n * signature->itemsize[0]))
+            return false;
+    if (n < signature->lanes || n > FEW_ELEMENTS)
+        return false;
+
+    kgen_tile tile;
+    tile.run[0] = (kgen_run){x->data, signature->itemsize[0], 0};
+    tile.slots = 1;
+    tile.length = tile.count = n;
+    tile.index = 0;
+    tile.fresh = true;
+    kernel->rows.fold(&tile, state);
+    kernel->finish(state, 1, n, (char *[]){results});
+    memcpy(out->data, results, signature->itemsize[1]);
+    return true;
 }

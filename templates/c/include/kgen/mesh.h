@@ -6,6 +6,8 @@
 // Picked rows lie anywhere, so the CPU has to be told of the coming ones: about so many bytes of them.
 enum { KGEN_BYTES_AHEAD = 2048 };
 
+enum { KGEN_FEW_PICKS = 8 };  // fewer are too few for a loop, and are held in registers
+
 KGEN_INLINE int64_t kgen_rows_ahead(int64_t row_bytes) { return 1 + KGEN_BYTES_AHEAD / (row_bytes + 64); }
 
 KGEN_INLINE char *kgen_picked_row(kgen_run value, kgen_picks picks, int64_t r)

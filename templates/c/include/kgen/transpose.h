@@ -4,7 +4,7 @@
 // own. The squares lie one below the other in a tall matrix, and side by side in a wide one.
 #pragma once
 
-#include "isa.h"
+#include "interleave.h"
 
 enum { KGEN_PARTS = KGEN_VECTOR_BYTES / 16 };
 
@@ -112,8 +112,12 @@ KGEN_INLINE void kgen_transpose(char *to, int64_t to_step, const char *from, int
     const int64_t to_many = tall ? size : to_step, from_many = tall ? from_step : size;
     const int64_t to_few = tall ? to_step : size, from_few = tall ? size : from_step;
 
+    const bool is_dense = (tall ? from_step : to_step) == few * size;
+    if (is_dense && kgen_try_interleaving(to, from, tall ? to_step : from_step, many, few, size, tall))
+        return;
+
     // Runs shorter than a square can be overrun where the next ones follow at once, except at the end.
-    int64_t end = few >= side ? many : (tall ? from_step : to_step) == few * size ? many - (side - 1) / few : 0;
+    int64_t end = few >= side ? many : is_dense ? many - (side - 1) / few : 0;
     if (end < lanes)
         end = 0;
 
@@ -121,7 +125,7 @@ KGEN_INLINE void kgen_transpose(char *to, int64_t to_step, const char *from, int
     const int width = few < side ? (int)few : side;
     for (int64_t next_m = 0; next_m < end; next_m += lanes) {
         const int64_t m = next_m < end - lanes ? next_m : end - lanes;
-        for (int64_t i = 0; tall && from_step == few * size && i < lanes * from_step; i += 64)
+        for (int64_t i = 0; tall && is_dense && i < lanes * from_step; i += 64)
             kgen_prefetch_ahead(from + m * from_step + i, 4096);  // the loads jump about too much for the CPU to
         for (int64_t next_f = 0; next_f < few; next_f += side) {
             const int64_t f = next_f < few - width ? next_f : few - width;
