@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from benchmarks import startup, workloads
+from benchmarks import growth, startup, workloads
 from benchmarks.workers import ROOF, Worker
 from benchmarks.workloads import Workload
 
@@ -86,19 +86,21 @@ def summarise(results: Sequence[Result]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("groups", nargs="*", help=f"of {', '.join(GROUPS)} (the default), sweep, startup")
+    parser.add_argument("groups", nargs="*", help=f"of {', '.join(GROUPS)} (the default), sweep, growth, startup")
     parser.add_argument("--match", default="", metavar="TEXT", help="only workloads with this in their name")
     installed = list(filter(util.find_spec, dict.fromkeys(PEERS + FUSING_PEERS)))
     parser.add_argument("--peers", default=",".join(installed), help="default: %(default)s")
     parser.add_argument("--chart", metavar="FILE.svg", help="also draw the ratios")
     options = parser.parse_args()
     groups, peers = options.groups or GROUPS, options.peers.split(",")
-    if strangers := {*groups} - {*GROUPS, "sweep", "startup"} | {*peers} - {*installed}:
+    if strangers := {*groups} - {*GROUPS, "sweep", "growth", "startup"} | {*peers} - {*installed}:
         parser.error(f"unknown or not installed: {', '.join(sorted(strangers))}")
     versions = ", ".join(f"{peer} {metadata.version(peer)}" for peer in peers)
     print(f"{kgen.get_num_threads()} threads, {isa.chosen().name}, {compiler.version()}; {versions}\n")
     if "startup" in groups:
         startup.report()
+    if "growth" in groups:
+        growth.report([work for work in workloads.STANDARD if work.group != "call" and options.match in work.name])
     everything = [*workloads.STANDARD, *workloads.sweep()]
     chosen = [work for work in everything if work.group.split("-")[0] in groups and options.match in work.name]
     if not chosen:

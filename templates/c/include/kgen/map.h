@@ -6,7 +6,7 @@
 // The strided variant works through buffers of this many elements.
 enum { KGEN_CHUNK = 128 };
 
-// A costly loop leaves the CPU no room to run ahead, so it asks for its inputs this many bytes early.
+// The CPU's own prefetcher stops at each page, so a loop asks for its operands this many bytes early.
 enum { KGEN_AHEAD = 4096 };
 
 KGEN_INLINE kgen_run kgen_dense(char *data, int size) { return (kgen_run){data, size, 0}; }
