@@ -56,7 +56,9 @@ def read(path: str) -> list[Use]:
     try:
         document = json.loads(data)
         version = document["version"]
-        if type(version) is int and 1 <= version <= FORMAT_VERSION:
+        if type(version) is not int or version < 1:
+            raise ValueError(f"expected a whole number from 1 as the version, not {shorten(version)}")
+        if version <= FORMAT_VERSION:
             return list(_uses(document["kernels"]))
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise ValueError(f"{path} is not a trace from KGEN_TRACE ({type(error).__name__}: {error})") from None

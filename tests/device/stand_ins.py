@@ -44,7 +44,7 @@ class _CupyArray(_Array):
 
 
 class _Tensor(_Array):
-    requires_grad, is_cuda, layout = False, True, "torch.strided"
+    requires_grad, is_cpu, is_cuda, layout = False, False, True, "torch.strided"
     dtype = property(lambda self: f"torch.{self.host_dtype.name}")
 
     def is_neg(self):
