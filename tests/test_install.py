@@ -17,7 +17,7 @@ assert "site-packages" in kgen.__file__
 x = np.ones((99, 2), np.float16).T
 double = kgen.load(kgen.Elemwise(name="double", dtypes="float", args="x", expr="2 * x")).double
 print(mine.ops.cumsum([1, 2]), kgen.ops.exp(0), kgen.fuse(lambda x: np.cumprod(double(x), 0) / x.max())(x).sum())
-print("__global__" in kgen.source(kgen.ops.argmax, x, target="cuda"))
+print("KGEN_KERNEL" in kgen.source(kgen.ops.argmax, x, target="cuda"))
 """
 
 

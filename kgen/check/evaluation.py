@@ -18,6 +18,7 @@ from kgen.spec.primitives import PRIMITIVES
 Array = np.ndarray[Any, Any]
 
 _ULPS = {"fma": 1, "erfinv": 8, "erfcinv": 8}  # others are within 4, and NumPy's own within about as many
+_LEAST_SCALE = {"normal_cdf": 1 / 16}  # its left tail is accurate to the ULPs of this, and not to its own
 
 
 class Bounded(NamedTuple):
@@ -94,7 +95,8 @@ def _step(node: Node, args: Sequence[Bounded], regrouped: bool) -> Bounded:
         )  # a zero is exact, unless it underflowed
         are_ordinary = np.logical_and.reduce(np.isfinite(wide) & np.not_equal(wide, 0))  # x / 0 is no overflow
         overflows = np.isinf(value) & are_ordinary & (regrouped | (doubt > 0))
-        own = _ulp(value, value.dtype) * (1 if op in ROUNDED else _ULPS.get(op, 4))
+        scale = np.maximum(abs(value), _LEAST_SCALE.get(op, 0))
+        own = _ulp(scale, value.dtype) * (1 if op in ROUNDED else _ULPS.get(op, 4))
         error = np.where(overflows, np.inf, error + own * is_open)
     return Bounded(value, error)
 
