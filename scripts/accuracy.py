@@ -14,6 +14,7 @@ from typing import Any
 
 import mpmath as mp
 import numpy as np
+from scipy import special
 
 ROOT = Path(__file__).resolve().parents[1]
 sys.path[:0] = [str(ROOT), str(ROOT / "tests")]
@@ -33,7 +34,7 @@ IN_MPMATH: dict[str, Callable[[Any], Any]] = {
     "erf": mp.erf,
     "erfc": lambda x: mp.erfc(min(max(x, -40), 40)),
     "gelu": lambda x: x * mp.ncdf(min(max(x, -60), 60)),
-    "erfinv": lambda x: mp.erfinv(x) if abs(x) <= 1 else mp.nan,
+    "erfinv": lambda x: _erfinv(x) if abs(x) <= 1 else mp.nan,
     "erfcinv": lambda x: _erfcinv(x) if 0 < x < 2 else {0: mp.inf, 2: -mp.inf}.get(x, mp.nan),
 }
 
@@ -41,9 +42,17 @@ IN_MPMATH: dict[str, Callable[[Any], Any]] = {
 FLOAT64_BOUNDS = {"exp": 2, "log": 2, "tanh": 2, "erf": 2, "sin": 2, "cos": 2, "sigmoid": 4}
 
 
+def _erfinv(x: Any) -> Any:
+    """Newton's method from SciPy's value, which is far quicker than mpmath's own search."""
+    y = mp.mpf(float(special.erfinv(float(x))))
+    for _ in range(2 * (abs(x) < 1)):
+        y -= (mp.erf(y) - x) * mp.sqrt(mp.pi) / 2 * mp.exp(y * y)
+    return y
+
+
 def _erfcinv(x: Any) -> Any:
     if x > 1e-6:
-        return mp.erfinv(1 - x)
+        return _erfinv(1 - x) if x <= 1 else -_erfcinv(2 - x)
     return mp.findroot(lambda y: mp.log(mp.erfc(y) / x), mp.sqrt(-mp.log(x)))
 
 
