@@ -17,7 +17,7 @@ from typing import NamedTuple
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from benchmarks import growth, startup, workloads
-from benchmarks.workers import ROOF, Worker
+from benchmarks.workers import ROOF, Worker, measure
 from benchmarks.workloads import Workload
 
 import kgen
@@ -26,7 +26,6 @@ from kgen.toolchain import compiler, isa
 PEERS = ("numpy", "torch", "jax")
 FUSING_PEERS = ("torch", "jax", "numba", "numexpr")  # for the fused group, in which PyTorch is torch.compile
 GROUPS = ("elemwise", "axis", "index", "call", "fused")
-ROUNDS = 5
 
 
 class Result(NamedTuple):
@@ -52,14 +51,6 @@ def _microseconds(seconds: float) -> str:
     return "" if math.isnan(seconds) else f"{seconds * 1e6:.{2 if seconds < 1e-5 else 0}f}"
 
 
-def measure(workers: dict[str, Worker], work: Workload, seconds: float) -> Result:
-    wrong = {name for name, worker in workers.items() if not worker.prepare(work)}
-    if "kgen" in wrong:
-        raise SystemExit(f"kgen's result is wrong for {work.name}")
-    rounds = [{name: worker.time(seconds) for name, worker in workers.items()} for _ in range(ROUNDS)]
-    return Result(work, {name: min(times[name] for times in rounds) for name in workers}, wrong)
-
-
 def table(chosen: Sequence[Workload], peers: Sequence[str]) -> list[Result]:
     print(f"| group | workload | kgen, µs | {' | '.join(peers)} | ratio | of roof |")
     print("|---|---|" + "--:|" * (len(peers) + 3))
@@ -67,7 +58,7 @@ def table(chosen: Sequence[Workload], peers: Sequence[str]) -> list[Result]:
     with ExitStack() as stack:
         workers = {name: stack.enter_context(closing(Worker(name))) for name in ("kgen", *peers, ROOF)}
         for work in chosen:
-            results.append(measure(workers, work, 0.004 if work.group.startswith("sweep") else 0.04))
+            results.append(Result(work, *measure(workers, work, 0.004 if work.group.startswith("sweep") else 0.04)))
             print(results[-1].row(peers), flush=True)
     print()
     return results

@@ -4,11 +4,10 @@ import math
 from collections.abc import Sequence
 from contextlib import closing
 
-from benchmarks.workers import ROOF, Worker
+from benchmarks.workers import ROOF, Worker, measure
 from benchmarks.workloads import Workload
 
 FACTOR = 10
-ROUNDS = 5
 
 
 def enlarged(work: Workload) -> Workload:
@@ -19,18 +18,11 @@ def enlarged(work: Workload) -> Workload:
     return work._replace(shapes=tuple(shapes))
 
 
-def _seconds(workers: Sequence[Worker], work: Workload) -> list[float]:
-    if not all(worker.prepare(work) for worker in workers):
-        raise SystemExit(f"kgen's result is wrong for {work.name}")
-    rounds = [[worker.time(0.04) for worker in workers] for _ in range(ROUNDS)]
-    return [min(column) for column in zip(*rounds, strict=True)]
-
-
 def report(chosen: Sequence[Workload]) -> None:
     """The roof's growth shows how much is due to leaving the caches."""
     print(f"| workload | growth at {FACTOR} times the size | the roof's |\n|---|--:|--:|")
     with closing(Worker("kgen")) as ours, closing(Worker(ROOF)) as roof:
         for work in chosen:
-            small, large = (_seconds([ours, roof], each) for each in (work, enlarged(work)))
-            cells = ["" if math.isnan(a) else f"{b / a:.1f}" for a, b in zip(small, large, strict=True)]
+            small, large = (measure({"kgen": ours, ROOF: roof}, each, 0.04)[0] for each in (work, enlarged(work)))
+            cells = ["" if math.isnan(time) else f"{large[name] / time:.1f}" for name, time in small.items()]
             print(f"| {work.name} | {' | '.join(cells)} |", flush=True)

@@ -15,6 +15,7 @@ from benchmarks import fused, libraries
 from benchmarks.workloads import Array, Workload
 
 ROOF = "roof"
+ROUNDS = 5
 
 
 class Worker:
@@ -43,6 +44,15 @@ class Worker:
         answer = self._pipe.recv()
         os.kill(self._process.pid, signal.SIGSTOP)
         return answer
+
+
+def measure(workers: dict[str, Worker], work: Workload, seconds: float) -> tuple[dict[str, float], set[str]]:
+    """Each library's best time over interleaved rounds, and those whose result was wrong."""
+    wrong = {name for name, worker in workers.items() if not worker.prepare(work)}
+    if "kgen" in wrong:
+        raise SystemExit(f"kgen's result is wrong for {work.name}")
+    rounds = [{name: worker.time(seconds) for name, worker in workers.items()} for _ in range(ROUNDS)]
+    return {name: min(times[name] for times in rounds) for name in workers}, wrong
 
 
 def _serve(library: str, pipe: Connection) -> None:
