@@ -200,7 +200,7 @@ def test_the_process_exits_cleanly():
         ("", {"EMULATOR_INIT_STATUS": 100}, "CudaError: the NVIDIA driver finds no device"),
         ("", {"EMULATOR_INIT_STATUS": 34}, "CudaError: the NVIDIA driver cannot start (CUDA error 34)"),
         ("sys.modules['pycuda'] = None", {}, "CudaError: device arrays need PyCUDA; install it"),
-        ("", {"PATH": "", "CUDA_HOME": None, "CUDA_PATH": None}, "Error: nvcc was not found; install"),
+        ("", {"PATH": "", "CUDA_HOME": None, "CUDA_PATH": None}, "NoCompilerError: nvcc was not found; install"),
     ],
 )
 def test_what_is_missing_is_named(before, settings, message):
