@@ -16,13 +16,14 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 
 _PYTEST = [sys.executable, "-m", "pytest", "-q", "--target=cuda", "-p", "no:cacheprovider", "--tb=short"]
+_CONFORMANCE = ["--fuzz-cases=400", "--ignore=tests/test_dask.py"]  # Dask need not be installed
 _SANITIZER = ["compute-sanitizer", "--error-exitcode=1", "--print-limit=5", "--report-api-errors=no"]
 _SAMPLE = [*_PYTEST, "--exact-memory", "tests/test_device.py", "-k", "every_variant or deferred"]
 
 # Each step's command, and its share of the time.
 STEPS = {
     "benchmarks": ([sys.executable, "scripts/benchmarks/gpu.py"], 0.2),
-    "conformance": ([*_PYTEST, "-n", "auto", "--maxprocesses=16", "--fuzz-cases=400"], 0.55),
+    "conformance": ([*_PYTEST, "-n", "auto", "--maxprocesses=16", "--dist=worksteal", *_CONFORMANCE], 0.55),
     "memcheck": ([*_SANITIZER, "--tool=memcheck", *_SAMPLE], 0.1),
     "racecheck": ([*_SANITIZER, "--tool=racecheck", *_SAMPLE], 0.15),
 }
@@ -66,9 +67,9 @@ def main() -> int:
                 print(f"---- {name} ----\n{output[-2500:]}", flush=True)
             lines = output.strip().splitlines() or [""]
             rows += [line for line in lines if line.startswith("| ")]
-            rows.append(f"| {name} | {outcome}: {lines[-1]} | | | | | |")
-    print("| group | workload | kgen, µs | PyTorch | CuPy | ratio | of a copy's bandwidth |")
-    print("|---|---|--:|--:|--:|--:|--:|", *rows, sep="\n")
+            rows.append(f"| {name} | {outcome}: {lines[-1]} | | | | | | |")
+    print("| group | workload | kgen, µs | PyTorch | CuPy | ratio | on the device alone | of a copy's bandwidth |")
+    print("|---|---|--:|--:|--:|--:|--:|--:|", *rows, sep="\n")
     return int(failed)
 
 

@@ -11,7 +11,7 @@ from benchmarks.workloads import Array, Workload
 Call = Callable[[], Any]
 
 
-def _formulas(xp: Any, silu: Callable[[Any], Any], softmax: Callable[[Any], Any] | None = None) -> dict[str, Any]:
+def formulas(xp: Any, silu: Callable[[Any], Any], softmax: Callable[[Any], Any] | None = None) -> dict[str, Any]:
     """`xp` has NumPy's functions. A library may use its own softmax."""
 
     def written_out(x: Any) -> Any:
@@ -27,20 +27,20 @@ def _formulas(xp: Any, silu: Callable[[Any], Any], softmax: Callable[[Any], Any]
 
 
 def expected(work: Workload, operands: list[Array]) -> Array:
-    return np.asarray(_formulas(np, lambda x: x / (1 + np.exp(-x)))[work.op](*(x.astype(float) for x in operands)))
+    return np.asarray(formulas(np, lambda x: x / (1 + np.exp(-x)))[work.op](*(x.astype(float) for x in operands)))
 
 
 def with_kgen(op: str, operands: list[Any]) -> Call | None:
     import kgen
 
-    return partial(kgen.fuse(_formulas(np, kgen.ops.silu)[op]), *operands)
+    return partial(kgen.fuse(formulas(np, kgen.ops.silu)[op]), *operands)
 
 
 def with_torch(op: str, operands: list[Any]) -> Call | None:
     import torch
 
     torch.compiler.reset()
-    function = _formulas(torch, torch.nn.functional.silu, lambda x: x.softmax(-1))[op]
+    function = formulas(torch, torch.nn.functional.silu, lambda x: x.softmax(-1))[op]
     return partial(torch.compile(function, dynamic=False), *map(torch.as_tensor, operands))
 
 
@@ -48,7 +48,7 @@ def with_jax(op: str, operands: list[Any]) -> Call | None:
     import jax
 
     function, arrays = (
-        jax.jit(_formulas(jax.numpy, jax.nn.silu, jax.nn.softmax)[op]),
+        jax.jit(formulas(jax.numpy, jax.nn.silu, jax.nn.softmax)[op]),
         list(map(jax.numpy.array, operands)),
     )
     return lambda: function(*arrays).block_until_ready()
