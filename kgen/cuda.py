@@ -41,5 +41,5 @@ def to_host(x: Any) -> np.ndarray[Any, Any]:
         if host.size:
             is_dense = array.strides == dense_strides(array.shape, array.dtype.itemsize)
             dense = array if is_dense else elemwise.copy(work, array)
-            work.stream.download(dense.address, host.reshape(-1).view(np.uint8))
+            work.download(dense, host)
     return host

@@ -5,6 +5,7 @@ These run with `--target cuda`, on a GPU or, from test_cuda.py, in the emulator.
 
 import ctypes.util
 import gc
+import itertools
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -16,7 +17,7 @@ import kgen
 from kgen import ops
 from kgen.cuda import deferred_errors, to_device, to_host
 from kgen.plan import layouts
-from kgen.runtime.cuda import driver, queue
+from kgen.runtime.cuda import driver, queue, script
 from kgen.runtime.device import recognise
 
 pytestmark = pytest.mark.on_device
@@ -33,13 +34,13 @@ def library(request, monkeypatch):
 @pytest.fixture
 def launched(monkeypatch):
     """The variants that have been launched."""
-    names, launch = [], queue.Queue.launch
+    names, launch = [], script.Launch.__call__
 
-    def noting(self, library, kernel, variant, *rest):
-        names.append(variant)
-        launch(self, library, kernel, variant, *rest)
+    def noting(self, *rest):
+        names.append(self.variant)
+        launch(self, *rest)
 
-    monkeypatch.setattr(queue.Queue, "launch", noting)
+    monkeypatch.setattr(script.Launch, "__call__", noting)
     return names
 
 
@@ -133,6 +134,74 @@ def test_host_and_device_arrays_do_not_mix():
     assert_same(to_host(ops.add(x, np.float64(0.5))), X + np.float64(0.5))
     with pytest.raises(ValueError, match="must be aligned"):
         ops.abs(harness.view_of(x, 1, (2,), (4,), X.dtype))
+
+
+@pytest.fixture
+def planned(monkeypatch):
+    """The ops whose calls were made in full, and not replayed."""
+    names, make = [], queue.Queue.__init__
+
+    def noting(self, op, *rest):
+        names.extend({op} - {"to_host"})
+        make(self, op, *rest)
+
+    monkeypatch.setattr(queue.Queue, "__init__", noting)
+    return names
+
+
+def test_a_call_is_replayed_on_other_arrays(library, planned):
+    make, _ = library
+    fused = kgen.fuse(lambda x, scale: {"row": x * scale - x.max(1, keepdims=True), "column": x.sum(0)})
+    for host in (X, X[::-1] * 3):
+        planned.clear()
+        x, rows = make(host), make(host[:2, 1].astype(np.int64) % 3)
+        assert_same(to_host(ops.cumsum(x, axis=1)), host.cumsum(1))
+        assert_same(to_host(ops.mesh_indexing(x, {0: rows, 1: [2]})), host[to_host(rows)][:, [2]])
+        results = fused(x, scale=2.0)
+        assert_same(to_host(results["row"]), host * 2 - host.max(1, keepdims=True))
+        assert_same(to_host(results["column"]), host.sum(0))
+        assert ops.incr_mesh_indexing(x, 1, {1: slice(None)}) is x
+        assert_same(to_host(x), host + 1)
+    assert planned == []
+    with pytest.raises(IndexError, match="index 7 at position 1"):
+        ops.mesh_indexing(x, {0: make(np.array([0, 7])), 1: [2]})
+    assert planned == []
+
+
+def test_a_replay_notices_how_its_arrays_share_memory():
+    size, starts = 40_000, (0, 1, 4, 39_996, 40_000, 80_000)
+    for a, b, c in itertools.product(starts, repeat=3):
+        host = np.arange(3 * size, dtype=np.int32)
+        whole = to_device(host)
+        views = {start: whole[start : start + size] for start in (a, b, c)}  # the same object, where they coincide
+        assert ops.sub(views[a], views[b], out=views[c]) is views[c]
+        host[c : c + size] = host[a : a + size] - host[b : b + size]
+        assert_same(to_host(whole), host)
+
+
+def test_a_replay_notices_what_else_has_changed():
+    x, shift = to_device(X + 1), to_device(X)
+    for number in (0.0, -0.0, 0, np.float64(0), np.float32(-0.0)):
+        assert_same(to_host(ops.mul(x, number)), (X + 1) * number)
+    shifted = kgen.fuse(lambda y: y - shift)
+    assert [to_host(shifted(y)).max() for y in (shift, x)] == [0, 1]
+    ops.sum(x, axis=1)
+    with pytest.raises(TypeError, match="axis"):
+        ops.sum(x, axis=1.0)
+
+
+@pytest.mark.skipif(harness.is_emulated(), reason="needs PyTorch on a GPU")
+def test_autograd_sees_a_write():
+    import torch
+
+    x = torch.ones(3, device="cuda")
+    for _ in range(2):  # in full, and replayed
+        loss = (torch.ones_like(x, requires_grad=True) * x).sum()
+        ops.negate(x, out=x)
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            loss.backward()
+    with pytest.raises(TypeError, match="requires grad"):
+        ops.negate(x.requires_grad_(), out=x)
 
 
 def test_there_and_back():

@@ -18,7 +18,7 @@ from kgen.fusion.recording import Recording, name_of, record
 from kgen.fusion.surroundings import Surroundings
 from kgen.fusion.values import Traced
 from kgen.runtime import arrays, device, foreign, usage
-from kgen.runtime.calls import keep
+from kgen.runtime.calls import DeviceReplays, keep
 from kgen.runtime.device import DeviceArray
 from kgen.runtime.library import library_of
 from kgen.spec.errors import shorten
@@ -51,7 +51,7 @@ class Fused:
             launch = None
         if launch and (out is None or type(out) is ndarray):
             return launch(values, out)
-        return self._call_anew(values, tuple(kwargs), out)
+        return self._replays.call((*values, tuple(kwargs), out), self._call_anew)
 
     def __get__(self, instance: object, owner: object = None) -> Any:
         return self if instance is None else MethodType(self, instance)
@@ -127,9 +127,11 @@ class Fused:
     def _forget(self) -> None:
         self._launches: dict[tuple[object, ...], Launch] = {}
         self._recordings: dict[tuple[object, ...], list[Recording]] = {}
+        self._replays = DeviceReplays(written=-1)
         self._surroundings = Surroundings(self.function)
 
-    def _call_anew(self, values: Sequence[Any], keywords: Sequence[str], out: Any) -> Any:
+    def _call_anew(self, arguments: Sequence[Any]) -> Any:
+        *values, keywords, out = arguments
         count = len(values) - len(keywords)
         if any(isinstance(value, Traced) for value in values):  # it is part of another fused function
             result = self.function(*values[:count], **dict(zip(keywords, values[count:], strict=True)))

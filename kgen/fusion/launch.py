@@ -125,7 +125,8 @@ class Launch:
     def _run_on_device(self, memory: list[Any], late: dict[int, DeviceArray]) -> None:
         from kgen.runtime.cuda import elemwise, folds, queue
 
-        with queue.open_queue(self._name, self._library, memory) as work:
+        with queue.open_queue(self._name, self._library, [*memory, *late.values()]) as work:
+            work.is_repeatable = all(source.array is None for source in self._places)
             for place, (shape, dtype, _) in self._made.items():
                 if memory[place] is None:
                     is_returned = place in self._results and place not in late

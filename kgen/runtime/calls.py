@@ -1,13 +1,14 @@
 """What the calls of all families share."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from kgen.plan import promotion
 from kgen.plan.kernels import Kernel
-from kgen.runtime import arrays, foreign
+from kgen.runtime import arrays, device, foreign
 from kgen.runtime.library import Library
 from kgen.spec.model import Spec
 
@@ -18,6 +19,26 @@ _MOST_KEPT = 256  # plans for one op; they hold shapes, of which a program may h
 _PLAIN = frozenset([np.ndarray, type(None), bool, int, float, str, dict])
 
 
+class DeviceReplays:
+    """Calls on device arrays go through `cuda.replays`, which is imported for the first of them."""
+
+    def __init__(self, written: int) -> None:
+        self._written = written
+        self._replays: Any = None
+
+    def call(self, values: Sequence[Any], in_full: Callable[[Sequence[Any]], Any]) -> Any:
+        if self._replays and (result := self._replays.run(values)) is not None:
+            if values[self._written] is not None:
+                foreign.note_written(values[self._written])
+            return result
+        if not any(map(device.is_array, values)):
+            return in_full(values)
+        from kgen.runtime.cuda.replays import Replays
+
+        self._replays = self._replays or Replays()
+        return self._replays.record(values, self._written, partial(in_full, values))
+
+
 class Call(Generic[S]):
     """Takes the values of an op's parameters, in order. Without `promote`, the op keeps its operands' dtype."""
 
@@ -25,6 +46,7 @@ class Call(Generic[S]):
 
     def __init__(self, library: Library, spec: S, promote: bool = True) -> None:
         self.library, self.spec, self.promote = library, spec, promote
+        self._replays = DeviceReplays(self.written)
 
     def __call__(self, *operands: Any) -> Any:
         """A subclass may try a plan that it has kept first."""
@@ -50,6 +72,10 @@ class Call(Generic[S]):
     def _dispatch(self, operands: Sequence[Any]) -> Any:
         if _PLAIN.issuperset(map(type, operands)):
             return self._checked(operands)
+        return self._replays.call(operands, self._with_others)
+
+    def _with_others(self, operands: Sequence[Any]) -> Any:
+        """Some operands are not NumPy's."""
         for operand in operands:
             if hasattr(type(operand), "__kgen_call__"):  # it is being traced
                 return operand.__kgen_call__(self, operands)

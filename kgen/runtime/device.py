@@ -61,6 +61,11 @@ def may_overlap(a: Any, b: Any) -> bool:
     return a.may_overlap(b) if type(a) is DeviceArray else bool(np.may_share_memory(a, b))
 
 
+def is_array(value: Any) -> bool:
+    kinds = tuple(getattr(sys.modules.get(library), name, ()) for library, name in _CLASSES.items())
+    return isinstance(value, kinds) and getattr(value, "is_cuda", True)
+
+
 def recognise(op: str, value: Any) -> DeviceArray | None:
     """`value` as a device array, if it is one."""
     for library, name in _CLASSES.items():

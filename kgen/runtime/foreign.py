@@ -1,7 +1,7 @@
 """Other libraries' arrays on the host. None of those libraries is imported here."""
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -55,18 +55,28 @@ def tensor_view(op: str, value: Any) -> Any:
 def like_inputs(result: Any, inputs: Sequence[Any], written: Any) -> Any:
     """New results are tensors if an input is one. `written` is the caller's `out`, or None."""
     if written is not None:
-        for target in written if isinstance(written, tuple | list) else [written]:
-            if _is_tensor(target) and target.is_cpu and not target.is_inference():  # so that autograd sees the change
-                sys.modules["torch"].autograd.graph.increment_version(target)
+        note_written(written)
         return result
-    return _as_tensors(result) if any(map(_is_tensor, inputs)) else result
+    return mapped(result, _as_tensor) if any(map(_is_tensor, inputs)) else result
 
 
-def _as_tensors(result: Any) -> Any:
+def note_written(written: Any) -> None:
+    """Lets autograd see that tensors have changed."""
+    for target in written if isinstance(written, tuple | list) else [written]:
+        if _is_tensor(target) and not target.is_inference():
+            sys.modules["torch"].autograd.graph.increment_version(target)
+
+
+def mapped(result: Any, function: Callable[[Any], Any]) -> Any:
+    """What a call has returned, with `function` applied to each array."""
     if isinstance(result, dict):
-        return {key: _as_tensors(item) for key, item in result.items()}
+        return {key: mapped(item, function) for key, item in result.items()}
     if isinstance(result, tuple | list):
-        return getattr(type(result), "_make", type(result))(map(_as_tensors, result))
+        return getattr(type(result), "_make", type(result))(mapped(item, function) for item in result)
+    return function(result)
+
+
+def _as_tensor(result: Any) -> Any:
     if not isinstance(result, np.ndarray | np.generic):
         return result
     torch, array = sys.modules["torch"], np.asarray(result)

@@ -50,11 +50,14 @@ class _Tensor(_Array):
     def is_neg(self):
         return False
 
+    def is_inference(self):
+        return True
+
     def data_ptr(self):
         return self.address
 
     def stride(self):
-        return [stride // self.host_dtype.itemsize for stride in self.strides]
+        return tuple(stride // self.host_dtype.itemsize for stride in self.strides)
 
 
 def install(name, monkeypatch):
@@ -63,6 +66,7 @@ def install(name, monkeypatch):
     module = SimpleNamespace(ndarray=kind, Tensor=kind, float32=np.float32, int64=np.int64)
     module.empty = lambda shape, dtype, device=None: kind(np.full(shape, 77, dtype))
     module.cuda = SimpleNamespace(
+        Device=_Device,
         get_current_stream=lambda _: SimpleNamespace(ptr=streams.handle),
         current_stream=lambda _: SimpleNamespace(cuda_stream=streams.handle),
     )

@@ -26,6 +26,6 @@ def run(
             else:
                 variant, pack = "spread_strided", 1
             row = layouts.axis_words(Axis(side // pack, out.strides[-1:]), 64)
-            words = [x.address, out.address, x.strides[0], k, side, *row, out.strides[0]]
+            words = [queue.word(x), queue.word(out), x.strides[0], k, side, *row, out.strides[0]]
             queue.launch(library, library.on_device(kernel, memory), variant, out.size // pack, words)
     return result

@@ -62,15 +62,20 @@ def pycuda() -> Any:
     return pycuda.driver
 
 
+def translated(op: str, error: Exception) -> Exception:
+    """What is raised for one of PyCUDA's errors."""
+    if isinstance(error, pycuda().MemoryError):
+        return MemoryError(f"{op}: the device is out of memory; free some arrays, or use smaller ones")
+    return CudaError(f"{op}: {error}")
+
+
 @contextmanager
 def _translated_errors(op: str) -> Iterator[None]:
-    errors = pycuda()
+    errors = pycuda().Error
     try:
         yield
-    except errors.MemoryError:
-        raise MemoryError(f"{op}: the device is out of memory; free some arrays, or use smaller ones") from None
-    except errors.Error as error:
-        raise CudaError(f"{op}: {error}") from None
+    except errors as error:
+        raise translated(op, error) from None
 
 
 class _Address(int):
@@ -89,26 +94,28 @@ class Device:
         if not 0 <= ordinal < pycuda().Device.count():
             raise CudaError(f"there is no CUDA device {ordinal}; there are {pycuda().Device.count()}")
         device = pycuda().Device(ordinal)
+        self.ordinal = ordinal
         self.name: str = device.name()
         self.arch = "sm_{}{}".format(*device.compute_capability())
         self.threads: int = device.multiprocessor_count * device.max_threads_per_multiprocessor
-        self.functions: dict[object, Any] = {}
+        self.loaded: dict[object, Any] = {}  # modules, and the keys of their functions
+        self.functions: dict[int, Any] = {}
         self.streams: dict[object, Any] = {}
         self._pool: Any = None
         self._blocks: dict[int, Any] = {}
-        self._context = device.retain_primary_context()
+        self.context = device.retain_primary_context()
         # PyCUDA's destructor would detach the context, which other libraries share, so it must never run.
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._context))
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self.context))
         atexit.register(self._release)
 
     @contextmanager
     def current(self, op: str) -> Iterator[None]:
         with _translated_errors(op):
-            self._context.push()
+            self.context.push()
             try:
                 yield
             finally:
-                self._context.pop()
+                self.context.pop()
 
     def allocate(self, size: int) -> int:
         """The allocator of the GPUArrays that kgen makes, for use on the default stream.
@@ -134,16 +141,17 @@ class Device:
     def adopt_thread(self) -> None:
         """Gives this thread the context if it has none, as CUDA's runtime does. A GPUArray's views need one."""
         if not ask("cuCtxGetCurrent"):
-            call("cuCtxSetCurrent", self._context.handle)
+            call("cuCtxSetCurrent", self.context.handle)
 
     def check_owns(self, op: str, address: int) -> None:
-        if ask("cuPointerGetAttribute", _CONTEXT, address) not in (0, self._context.handle):
+        if ask("cuPointerGetAttribute", _CONTEXT, address) not in (0, self.context.handle):
             advice = "import pycuda.autoprimaryctx in place of pycuda.autoinit"
             raise CudaError(f"{op}: an array is not in its device's primary context; {advice}")
 
     def _release(self) -> None:
         with suppress(CudaError), self.current("exit"):
             self.functions.clear()
+            self.loaded.clear()
             self.streams.clear()
             self._blocks.clear()
             self._pool = None

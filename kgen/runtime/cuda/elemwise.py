@@ -77,7 +77,7 @@ def _launch(
     else:
         variant, bits, pack = "strided", 32, 1
     numbers = [0 if type(x) is DeviceArray else _bits(x) for x in inputs] + [0] * len(outputs)
-    words = [*(x.address for x in operands), *numbers, *layouts.layout_words(queue.op, axes, bits)]
+    words = [*map(queue.word, operands), *numbers, *layouts.layout_words(queue.op, axes, bits)]
     queue.launch(library, library.on_device(kernel, memory), variant, -(-outputs[0].size // pack), words)
 
 

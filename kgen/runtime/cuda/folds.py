@@ -65,7 +65,7 @@ def _launch(
         by_rows |= length >= launches.BLOCK
     work = launches.Work(layouts.size_of(slots), length, pack, by_rows, commutes, queue.device.threads)
 
-    addresses = [x.address for x in operands]
+    addresses = list(map(queue.word, operands))
     walks = [*layouts.layout_words(queue.op, slots, 64), *layouts.layout_words(queue.op, along, 64)]
     partials, chunks, fields = 0, 0, 0 if is_row else len(program.state)
     for launch in launches.BY_FAMILY[kernel.spec.family](work):

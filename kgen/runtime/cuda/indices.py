@@ -1,7 +1,5 @@
 """Checks a mesh op's indices on the device, and makes the tables that its kernel reads. See indices.cuh."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from itertools import accumulate
 from typing import NamedTuple
@@ -11,7 +9,7 @@ import numpy as np
 from kgen.plan import mesh
 from kgen.plan.kernels import INDICES, Kernel
 from kgen.runtime.arrays import dtype_of
-from kgen.runtime.cuda import tracker
+from kgen.runtime.cuda import script
 from kgen.runtime.cuda.queue import Queue
 from kgen.runtime.library import Library
 
@@ -23,36 +21,31 @@ class Checked(NamedTuple):
     targets: Tables
     lasts: Tables
     kept: Tables
-    zeroes: bool  # a gather that fails is to hold zeros
 
 
-@contextmanager
-def checked(
+def check(
     queue: Queue, library: Library, shape: tuple[int, ...], selection: mesh.Selection, *, settles: bool
-) -> Iterator[Checked]:
+) -> Checked:
     """`shape` is the data's. `lasts` and `kept`, which tell repeats apart, are made only if `settles`."""
     indices = {axis: queue.upload(index) for axis, index in selection.indices.items() if index.size}
     if not indices:
-        yield Checked(0, {}, {}, {}, False)
-        return
+        return Checked(0, {}, {}, {})
     *starts, entries = accumulate((index.size for index in indices.values()), initial=0)
-    firsts, zeroes = dict(zip(indices, starts, strict=True)), tracker.is_deferring()
+    firsts, calls = dict(zip(indices, starts, strict=True)), []
     failure = queue.workspace((), np.uint64, fill=0xFF).address
     tables = [queue.workspace((entries * wanted,), np.int64).address for wanted in (True, settles, settles)]
     described = {axis: (firsts[axis], index.shape, index.dtype) for axis, index in indices.items()}
-    with tracker.tracking(queue) as record:
-        number, calls = record.enrol(partial(_error, queue.op, shape, described)), []
-        for axis, index in indices.items():
-            winners = queue.workspace((*index.shape[:-1], shape[axis] * settles), np.uint64, fill=0).address
-            words = [index.address, *(0, *index.strides)[-2:], index.shape[-1], index.size, shape[axis], firsts[axis]]
-            words += [failure, tables[0], winners, *tables[1:], record.address, number]
-            calls.append((Kernel(INDICES, dtype_of(index.dtype), target="cuda"), index.size, words))
-        for variant in ("check", "settle") if settles else ("check",):
-            for kernel, threads, words in calls:
-                queue.launch(library, kernel, variant, threads, words)
-        queue.launch(library, calls[0][0], "report", 1, calls[0][2])
-        targets, lasts, kept = ({axis: table + 8 * first for axis, first in firsts.items()} for table in tables)
-        yield Checked(failure, targets, lasts, kept, zeroes)
+    queue.script.describe_failure = partial(_error, queue.op, shape, described)
+    for axis, index in indices.items():
+        winners = queue.workspace((*index.shape[:-1], shape[axis] * settles), np.uint64, fill=0).address
+        words = [queue.word(index), *(0, *index.strides)[-2:], index.shape[-1], index.size, shape[axis], firsts[axis]]
+        words += [failure, tables[0], winners, *tables[1:], script.TRACKER, script.CALL_NUMBER]
+        calls.append((Kernel(INDICES, dtype_of(index.dtype), target="cuda"), index.size, words))
+    for variant in ("check", "settle") if settles else ("check",):
+        for kernel, threads, words in calls:
+            queue.launch(library, kernel, variant, threads, words)
+    queue.launch(library, calls[0][0], "report", 1, calls[0][2])
+    return Checked(failure, *({axis: table + 8 * first for axis, first in firsts.items()} for table in tables))
 
 
 def _error(

@@ -9,7 +9,7 @@ from kgen.plan.kernels import Kernel
 from kgen.plan.layouts import Axis
 from kgen.plan.mesh import Selection
 from kgen.runtime.arrays import dtype_of
-from kgen.runtime.cuda import elemwise, indices
+from kgen.runtime.cuda import elemwise, indices, script
 from kgen.runtime.cuda.queue import Queue, open_queue
 from kgen.runtime.device import DeviceArray
 from kgen.runtime.library import Library
@@ -20,8 +20,8 @@ def gather(library: Library, spec: Mesh, x: DeviceArray, selection: Selection, t
     with open_queue(spec.name, library, [x, *selection.indices.values(), *targets]) as queue:
         out: DeviceArray = targets[0] if targets else queue.result(selection.shape, x.dtype)
         source = _window(elemwise.copy(queue, x) if x.may_overlap(out) else x, selection)
-        with indices.checked(queue, library, x.shape, selection, settles=False) as checked:
-            _Mover(queue, library, spec, selection, checked).move("get", source, checked.targets, out)
+        checked = indices.check(queue, library, x.shape, selection, settles=False)
+        _Mover(queue, library, spec, selection, checked).move("get", source, checked.targets, out)
     return out
 
 
@@ -32,15 +32,15 @@ def scatter(library: Library, spec: Mesh, data: DeviceArray, value: Any, selecti
         value, view = queue.upload(value), _window(data, selection)
         value = elemwise.copy(queue, value) if value.may_overlap(data) else value
         settles = spec.action == "set" or sums_apart
-        with indices.checked(queue, library, data.shape, selection, settles=settles) as checked:
-            mover = _Mover(queue, library, spec, selection, checked._replace(zeroes=False))
-            if sums_apart:  # 16-bit floats are summed in float32, each where its target is selected last
-                sums = queue.workspace(selection.shape, working)
-                mover.move("get", view, checked.targets, sums)
-                mover.move("incr", sums, checked.lasts, value)
-                mover.move("set", view, checked.kept, sums)
-            else:
-                mover.move(spec.action, view, checked.kept if settles else checked.targets, value)
+        checked = indices.check(queue, library, data.shape, selection, settles=settles)
+        mover = _Mover(queue, library, spec, selection, checked)
+        if sums_apart:  # 16-bit floats are summed in float32, each where its target is selected last
+            sums = queue.workspace(selection.shape, working)
+            mover.move("get", view, checked.targets, sums)
+            mover.move("incr", sums, checked.lasts, value)
+            mover.move("set", view, checked.kept, sums)
+        else:
+            mover.move(spec.action, view, checked.kept if settles else checked.targets, value)
 
 
 def _window(data: DeviceArray, selection: Selection) -> DeviceArray:
@@ -88,7 +88,8 @@ class _Mover:
         )
         bits = 32 if layouts.fits_32_bits(walked) and len(data.span) < 2**31 else 64
         targets = [(address, axis.extent * self.spec.batched) for address, axis in zip(addresses, axes, strict=True)]
-        words = [data.address, value.address, self.checked.failure, self.checked.zeroes]
+        zeroes = script.IS_DEFERRING if self.spec.action == "get" else 0
+        words = [self.queue.word(data), self.queue.word(value), self.checked.failure, zeroes]
         words += layouts.axis_words(Axis(layouts.size_of(axes), batch.strides), bits)
         words += [word for pair in reversed(targets) for word in pair] + [0, 0] * (layouts.MAX_AXES - len(axes))
         words += layouts.layout_words(self.queue.op, axes, bits, batch.extent)

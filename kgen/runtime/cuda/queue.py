@@ -1,51 +1,45 @@
-"""One call's work on a device, in order with the stream that its caller is using."""
+"""Writes down one call's work on a device, and then runs it."""
 
-import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
 from kgen.plan.kernels import Kernel
-from kgen.plan.launches import BLOCK
-from kgen.runtime.cuda import driver, libraries
+from kgen.runtime.cuda import driver, script
+from kgen.runtime.cuda.libraries import LIBRARIES
 from kgen.runtime.device import DeviceArray, dense_strides, recognise
 from kgen.runtime.library import Library
 
-_WORD = (1 << 64) - 1
-_NON_BLOCKING, _NO_TIMING = 1, 2  # flags of a stream and of an event
-_MAX_STREAMS = 16  # besides the default one; a caller's streams share them
-
-
-class Stream:
-    """Where the work for one of the caller's streams goes. Its pool's blocks are reused in its order.
-
-    PyCUDA launches only on the default stream and on its own, so any other has one of those beside it.
-    """
-
-    def __init__(self, is_default: bool) -> None:
-        from pycuda.tools import DeviceMemoryPool
-
-        self.pool = DeviceMemoryPool()
-        self.own = None if is_default else driver.pycuda().Stream(_NON_BLOCKING)
-        self.handle: int = self.own.handle if self.own else 0
-
-    def download(self, address: int, host: np.ndarray[Any, Any]) -> None:
-        """Waits for the work so far."""
-        driver.pycuda().memcpy_dtoh_async(host, address, self.own)
-        driver.call("cuStreamSynchronize", self.handle)
+finished: ContextVar[list["Queue"] | None] = ContextVar("finished", default=None)  # for whoever wants to replay them
 
 
 class Queue:
-    def __init__(self, op: str, library: Library, device: driver.Device, stream: Stream, lead: DeviceArray) -> None:
-        self.op, self.library, self.device, self.stream, self._lead = op, library, device, stream, lead
-        self.blocks: list[Any] = []
+    """The first of `given` decides the stream, and the kind of the results."""
+
+    def __init__(self, op: str, library: Library, device: driver.Device, given: Sequence[DeviceArray]) -> None:
+        self.op, self.library, self.device = op, library, device
+        self.arrays = list({id(array.owner): array for array in given}.values())  # and then the results
+        self.makers: list[Callable[[], Any]] = []  # of the results
+        self.is_repeatable = True  # all that it depends on is among the call's arguments
+        used = dict.fromkeys(LIBRARIES[array.library] for array in given)
+        self.script = script.Script(op, device, [each.current_stream for each in used])
+
+    def word(self, array: DeviceArray) -> int:
+        """What stands for the address of workspace, or of a view of one of the call's arrays."""
+        for number, whole in enumerate(self.arrays):
+            if whole.owner is array.owner:
+                return script.array_word(number) + array.address - whole.address
+        return array.address
 
     def result(self, shape: tuple[int, ...], dtype: np.dtype) -> DeviceArray:
         """A new array of the caller's kind."""
-        array = recognise(self.op, libraries.empty_like(self._lead, shape, dtype, self.device))
+        self.makers.append(LIBRARIES[self.arrays[0].library].maker(self.arrays[0].owner, shape, dtype, self.device))
+        array = recognise(self.op, self.makers[-1]())
         assert array
+        self.arrays.append(array)
         return array
 
     def workspace(self, shape: Sequence[int], dtype: Any, fill: int | None = None) -> DeviceArray:
@@ -53,10 +47,11 @@ class Queue:
         array = DeviceArray(0, tuple(shape), dense_strides(shape, np.dtype(dtype).itemsize), np.dtype(dtype))
         if not array.size:
             return array
-        self.blocks.append(self.stream.pool.allocate(max(16, len(array.span))))
+        word = script.workspace_word(len(self.script.workspace))
+        self.script.workspace.append(max(16, len(array.span)))
         if fill is not None:
-            driver.pycuda().memset_d8_async(int(self.blocks[-1]), fill, len(array.span), self.stream.own)
-        return array._replace(address=int(self.blocks[-1]))
+            self.script.steps.append(script.Fill(word, fill, len(array.span)))
+        return array._replace(address=word)
 
     def upload(self, given: Any) -> DeviceArray:
         """A device array as it is, or numbers from the host in workspace."""
@@ -65,58 +60,37 @@ class Queue:
         host = np.array(given, given.dtype.newbyteorder("="), order="C")
         array = self.workspace(host.shape, host.dtype)
         if array.size:
-            driver.pycuda().memcpy_htod_async(array.address, host.reshape(-1).view(np.uint8), self.stream.own)
+            self.script.steps.append(script.Upload(array.address, host.reshape(-1).view(np.uint8)))
         return array
+
+    def download(self, dense: DeviceArray, host: np.ndarray[Any, Any]) -> None:
+        self.script.steps.append(script.Download(self.word(dense), host.reshape(-1).view(np.uint8)))
 
     def launch(self, library: Library, kernel: Kernel, variant: str, threads: int, words: Sequence[int]) -> None:
         """`words` are the fields of the struct that the kernel takes."""
         if not threads:
             return
-        functions, key = self.device.functions, (library, kernel)
-        if (key, variant) not in functions:
-            if key not in functions:
+        loaded, key = self.device.loaded, (library, kernel)
+        if (key, variant) not in loaded:
+            if key not in loaded:
                 library.note(kernel)
-                functions[key] = driver.pycuda().module_from_buffer(library.cubin(kernel, self.device.arch))
-            function = functions[key].get_function(f"{kernel.symbol}_{variant}")
-            functions[key, variant] = function.prepare([f"{8 * len(words)}s"])
-        call = struct.pack(f"{len(words)}Q", *[word & _WORD for word in words])
-        functions[key, variant].prepared_async_call((-(-threads // BLOCK), 1), (BLOCK, 1, 1), self.stream.own, call)
+                loaded.setdefault(key, driver.pycuda().module_from_buffer(library.cubin(kernel, self.device.arch)))
+            function = loaded[key].get_function(f"{kernel.symbol}_{variant}")
+            self.device.functions[id(function)] = function
+            loaded[key, variant] = id(function)
+        self.script.steps.append(script.Launch(variant, loaded[key, variant], threads, words))
 
 
 @contextmanager
 def open_queue(op: str, library: Library, operands: Sequence[Any]) -> Iterator[Queue]:
-    """The first device array among `operands` decides the stream, and the kind of the results."""
+    """The work runs as the block ends. `operands` has each of the caller's arrays that it uses."""
     arrays = [operand for operand in operands if type(operand) is DeviceArray]
-    ordinals = {libraries.ordinal_of(op, array) for array in arrays} - {None}
+    ordinals = {LIBRARIES[array.library].ordinal(op, array.owner) for array in arrays} - {None}
     if len(ordinals) > 1:
         raise ValueError(f"{op}: the arrays are on different devices: {sorted(map(str, ordinals))}")
-    device = driver.device(next(iter(ordinals), None) or 0)
-    with device.current(op):
-        theirs = list(dict.fromkeys(map(libraries.current_stream, arrays)))
-        queue = Queue(op, library, device, _stream(device, theirs[0]), arrays[0])
-        others = [handle for handle in theirs if handle != queue.stream.handle]
-        for handle in others:
-            _order(handle, queue.stream.handle)
-        try:
-            yield queue
-        finally:
-            while queue.blocks:
-                queue.blocks.pop().free()
-            for handle in others:
-                _order(queue.stream.handle, handle)
-
-
-def _stream(device: driver.Device, theirs: int) -> Stream:
-    key = theirs and 1 + theirs % 1021 % _MAX_STREAMS
-    if key not in device.streams:
-        device.streams.setdefault(key, Stream(is_default=not theirs))
-    stream: Stream = device.streams[key]
-    return stream
-
-
-def _order(earlier: int, later: int) -> None:
-    """Makes what the stream `later` is given from now on wait for what `earlier` has by now."""
-    event = driver.ask("cuEventCreate", _NO_TIMING)
-    driver.call("cuEventRecord", event, earlier)
-    driver.call("cuStreamWaitEvent", later, event, 0)
-    driver.call("cuEventDestroy_v2", event)
+    queue = Queue(op, library, driver.device(next(iter(ordinals), None) or 0), arrays)
+    with queue.device.current(op):
+        yield queue
+    queue.script.run([array.address for array in queue.arrays])
+    if (queues := finished.get()) is not None:
+        queues.append(queue)

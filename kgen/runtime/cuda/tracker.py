@@ -7,8 +7,8 @@ from itertools import count
 
 import numpy as np
 
-from kgen.runtime.cuda.driver import pycuda
-from kgen.runtime.cuda.queue import Queue, Stream
+from kgen.runtime.cuda.driver import Device, pycuda
+from kgen.runtime.cuda.streams import Stream
 
 Describe = Callable[[int, int], IndexError]  # from the entry of a call's tables that failed, and its index
 
@@ -19,12 +19,12 @@ _numbers = count(1)
 class Tracker:
     """A record on the device of the first failure among some calls on one stream."""
 
-    def __init__(self, queue: Queue) -> None:
-        self._device, self._stream = queue.device, queue.stream
+    def __init__(self, device: Device, stream: Stream) -> None:
+        self._device, self._stream = device, stream
         self._calls: dict[int, Describe] = {}
-        self._block = queue.stream.pool.allocate(8 * _WORDS)
+        self._block = stream.pool.allocate(8 * _WORDS)
         self.address = int(self._block)
-        pycuda().memset_d8_async(self.address, 0, 8 * _WORDS, queue.stream.own)
+        pycuda().memset_d8_async(self.address, 0, 8 * _WORDS, stream.own)
 
     def enrol(self, describe: Describe) -> int:
         """The number under which a call reports."""
@@ -51,16 +51,16 @@ def is_deferring() -> bool:
 
 
 @contextmanager
-def tracking(queue: Queue) -> Iterator[Tracker]:
+def tracking(device: Device, stream: Stream) -> Iterator[Tracker]:
     """The tracker for one call. Unless errors are deferred, leaving waits and raises."""
     trackers = _deferred.get()
     if trackers is None:
-        with deferred_errors(), tracking(queue) as tracker:
+        with deferred_errors(), tracking(device, stream) as tracker:
             yield tracker
         return
-    if queue.stream not in trackers:
-        trackers[queue.stream] = Tracker(queue)
-    yield trackers[queue.stream]
+    if stream not in trackers:
+        trackers[stream] = Tracker(device, stream)
+    yield trackers[stream]
 
 
 @contextmanager
