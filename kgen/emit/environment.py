@@ -19,6 +19,7 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
         auto_reload=False,
+        optimized=False,  # folding constants takes longer than it saves
     )
     environment.globals.update(
         for_each=lanes.for_each,
