@@ -65,6 +65,29 @@ static void run_spilling(const blocks_call *call, char *scratch, kgen_tile *tile
         memcpy(place[k], tile->run[k].data, count * steps[k]);
 }
 
+// A reduction's results spill up to two vectors into the next ones, so all but a tile's last few can go
+// straight to dense outputs. Returns how many blocks that was, with the tile's inputs moved past them.
+static int64_t run_direct(const blocks_call *call, const kgen_piece *piece, kgen_tile *tile, int64_t count,
+                          const int64_t *steps)
+{
+    const kgen_folding *fold = call->fold;
+    const kgen_signature *signature = &fold->kernel->signature;
+    const int64_t direct = count - kgen_ceil_div(2 * signature->lanes, tile->slots);
+    if (!fold->kernel->finish || direct <= 0)
+        return 0;
+    kgen_tile in_place = *tile;
+    for (int k = signature->inputs; k < fold->tiling.operands; k++) {
+        if (kgen_even_stride(&fold->slots, k) != signature->itemsize[k]
+            || !kgen_is_plain(fold->tiling.arrays[k].format))
+            return 0;
+        in_place.run[k].data = fold->tiling.data[k] + piece->offset[k];
+    }
+    fold->kernel->blocks(&in_place, direct, steps);
+    for (int k = 0; k < signature->inputs; k++)
+        tile->run[k].data += direct * steps[k];
+    return direct;
+}
+
 static void run_blocks(void *context, int64_t task, int worker)
 {
     const blocks_call *call = context;
@@ -89,14 +112,20 @@ static void run_blocks(void *context, int64_t task, int worker)
         tile.run[k] = (kgen_run){data, signature->itemsize[k], fold->range.axis->stride[k]};
         steps[k] = k < tiled ? slots->axis->stride[k] : tile.slots * signature->itemsize[k];
     }
-    fold->kernel->blocks(&tile, count - spilling, steps);
+    const int64_t direct = run_direct(call, &piece, &tile, count, steps), buffered = count - direct - spilling;
+    fold->kernel->blocks(&tile, buffered, steps);
     if (spilling) {
         for (int k = 0; k < operands; k++)
-            tile.run[k].data += (count - spilling) * steps[k];
+            tile.run[k].data += buffered * steps[k];
         run_spilling(call, scratch, &tile, spilling, steps);
     }
-    for (int k = tiled; k < operands; k++)
-        kgen_move_slots(fold, &piece, k, scratch + k * call->buffer_bytes, scratch + operands * call->buffer_bytes);
+    for (int k = tiled; k < operands; k++) {
+        char *buffer = scratch + k * call->buffer_bytes;
+        if (direct)
+            memcpy(fold->tiling.data[k] + piece.offset[k] + direct * steps[k], buffer, (count - direct) * steps[k]);
+        else
+            kgen_move_slots(fold, &piece, k, buffer, scratch + operands * call->buffer_bytes);
+    }
 }
 
 kgen_status kgen_blocks(kgen_folding *fold, kgen_workspace *workspace)
