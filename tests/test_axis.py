@@ -13,6 +13,7 @@ from samples import SIZES, assert_same, random
 VIEWS = [(3, size, 1) for size in SIZES[1:]] + [(2, 11, size) for size in SIZES[2:]]
 VIEWS += [(70, 2, 1), (70, 50, 1), (1, 10, 1), (17, 10, 1), (2500, 10, 1), (5, 7, 3), (2, 64, 3), (1, 1400, 3)]
 VIEWS += [(2, 700, 5), (1, 32_769, 1), (1, 300_007, 1), (301, 600, 1), (1, 60_001, 3), (1, 3000, 70), (2, 40, 2500)]
+VIEWS += [(9001, 2, 5), (1501, 3, 3), (100, 12, 6), (700, 5, 2), (300, 2, 17), (170, 3, 70)]  # many small blocks
 
 
 def sum_dtype(dtype):

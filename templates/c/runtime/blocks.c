@@ -11,6 +11,7 @@ enum {
     LARGEST_BLOCK = 4096,     // elements: it is walked down its columns, so it must stay in the first cache level
     SHORT_BLOCK = 12,         // unless it has so few rows that the CPU prefetches them all
     SMALLEST_NARROW_BLOCK = 12,  // a vector for each row of less wastes more than a transposition costs
+    MOST_GROUPED = 6,            // short blocks that share a vector, which takes a load for each
     LARGEST_NARROW_SCAN = 1 << 15,
 };
 
@@ -33,11 +34,14 @@ bool kgen_suits_blocks(const kgen_folding *fold)
     const int64_t size = columns->extent * range->extent;
     const bool is_narrow = columns->extent < kernel->signature.lanes;
     const bool are_many = fold->slots.ndim == 2;
+    const bool fills_alone = size >= SMALLEST_NARROW_BLOCK && kgen_fills_enough_lanes(fold);
+    const bool fills_with_a_group = range->extent <= SHORT_BLOCK / (kernel->signature.cost > 3 ? 1 : 2)
+        && kernel->signature.lanes <= MOST_GROUPED * columns->extent;
     bool suits = kernel->blocks && fold->slots.ndim <= 2 && fold->range.ndim == 1 && size > 0;
     if (!is_narrow)
         suits &= range->extent <= SHORT_BLOCK || (are_many && size <= LARGEST_BLOCK);
     else if (kernel->finish)
-        suits &= are_many && size >= SMALLEST_NARROW_BLOCK && size <= LARGEST_BLOCK && kgen_fills_enough_lanes(fold);
+        suits &= are_many && (fills_with_a_group || (fills_alone && size <= LARGEST_BLOCK));
     else
         suits &= are_many && size >= SMALLEST_NARROW_BLOCK && size <= LARGEST_NARROW_SCAN && !kernel->reverse;
     for (int k = 0; suits && k < tiled_operands(kernel); k++) {
