@@ -29,6 +29,7 @@ def test_tensors_come_back_as_tensors(torch, dtype):
         (ops.max(x), x.max()),
         (ops.argmax(x, 1), wide.argmax(1)),
         (ops.cumsum(x, 0, dtype="float32"), x.float().cumsum(0)),
+        (ops.sum(x, 0, dtype=torch.bfloat16), wide.sum(0).bfloat16()),
         (ops.diag(x), x.diagonal()),
         (ops.mesh_indexing(x, {1: torch.tensor([5, 0])}), x[:, [5, 0]]),
         (kgen.fuse(lambda x: (np.where(x == x.max(0), x, x[None]),))(x)[0], x[None]),

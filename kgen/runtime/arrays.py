@@ -30,8 +30,9 @@ def check_dtype(op: str, dtype: np.dtype, what: str = "an array of") -> DType:
 
 def named_dtype(op: str, given: Any) -> DType:
     """The value of a `dtype=` argument."""
-    if isinstance(given, str) and given in DTYPES:
-        return DTYPES[given]
+    name = str(given).removeprefix("torch.") if foreign.is_tensor_dtype(given) else given
+    if isinstance(name, str) and name in DTYPES:
+        return DTYPES[name]
     try:
         return check_dtype(op, np.dtype(given), "the")
     except (ValueError, SyntaxError, TypeError) as error:

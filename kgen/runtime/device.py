@@ -62,8 +62,8 @@ def may_overlap(a: Any, b: Any) -> bool:
 
 
 def is_array(value: Any) -> bool:
-    kinds = tuple(getattr(sys.modules.get(library), name, ()) for library, name in _CLASSES.items())
-    return isinstance(value, kinds) and getattr(value, "is_cuda", True)
+    """Quicker than `recognise`, and also true of the kinds that it refuses."""
+    return hasattr(type(value), "__cuda_array_interface__") and getattr(value, "is_cuda", True)
 
 
 def recognise(op: str, value: Any) -> DeviceArray | None:

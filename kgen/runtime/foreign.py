@@ -18,6 +18,10 @@ def is_array(value: Any) -> bool:
     return hasattr(type(value), "__dlpack__") or hasattr(type(value), "__array__") or _buffer(value) is not None
 
 
+def is_tensor_dtype(value: Any) -> bool:
+    return type(value) is getattr(sys.modules.get("torch"), "dtype", None)
+
+
 def has_lazy(values: Iterable[Any]) -> bool:
     lazy = getattr(sys.modules.get("dask.array"), "Array", ())
     return any(isinstance(value, lazy) for value in values)

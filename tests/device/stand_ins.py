@@ -26,7 +26,7 @@ class _Device(nullcontext):
 
 
 class _Array:
-    device = _Device()
+    device, __cuda_array_interface__ = _Device(), None
 
     def __init__(self, host):
         self.memory, self.shape, self.strides = kgen.cuda.to_device(host), host.shape, host.strides

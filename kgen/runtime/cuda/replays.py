@@ -38,7 +38,7 @@ class _Arguments:
                 self.arrays.append(value)
                 self.addresses.append(address := library.address(value))
                 key += kind, library.traits(value), address % PACK_BYTES
-            elif kind in _CONSTANTS:
+            elif kind in _CONSTANTS or foreign.is_tensor_dtype(value):
                 key += kind, value
             elif kind is float or isinstance(value, np.generic):  # by its bits, since 0.0 == -0.0
                 key += kind, np.array(value).tobytes()
