@@ -89,8 +89,8 @@ print(all(np.array_equal(cuda.to_host(ops.{call}(cuda.to_device(x))), np.{call}(
 @pytest.mark.parametrize(
     ("header", "old", "new", "call"),
     [
-        ("reduce.cuh", "__syncthreads();", "", "sum"),
-        ("scan.cuh", "wait_for(watched, seen) == SO_FAR", "wait_for(watched, seen) != NOTHING", "cumsum"),
+        ("lanes.cuh", "__syncthreads();", "", "sum"),
+        ("board.cuh", "wait_for(watched, seen) == SO_FAR", "wait_for(watched, seen) != NOTHING", "cumsum"),
     ],
     ids=["a missing barrier", "a look-back that stops too soon"],
 )
@@ -104,7 +104,7 @@ def test_the_emulator_catches(emulator, tmp_path, header, old, new, call):
     ("header", "old", "new", "call"),
     [
         ("map.cuh", "first + Op::PACK <= size", "first < size", "abs"),
-        ("reduce.cuh", "parts[WARPS];", "parts[WARPS - 1];", "sum"),
+        ("lanes.cuh", "parts[WARPS];", "parts[WARPS - 1];", "sum"),
     ],
     ids=["global memory", "shared memory"],
 )

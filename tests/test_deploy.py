@@ -153,7 +153,7 @@ def test_a_spec_of_format_1():
     assert kgen.load(FORMATS / "spec-1.toml").linear_recurrence(0.5, [1.0, 1.0]).tolist() == [1, 1.5]
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_stored_package_runs_its_own_sources_and_can_be_added_to(tmp_path, version):
     with tarfile.open(FORMATS / f"package-{version}.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")

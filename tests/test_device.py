@@ -5,20 +5,25 @@ These run with `--target cuda`, on a GPU or, from test_cuda.py, in the emulator.
 
 import ctypes.util
 import gc
+import importlib
 import itertools
+import tarfile
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from device import harness, stand_ins
-from samples import assert_same, output_of, python, summable
+from samples import ROOT, assert_same, output_of, python, summable
+from scipy import special
 
 import kgen
-from kgen import ops
+from kgen import ops, package
 from kgen.cuda import deferred_errors, to_device, to_host
 from kgen.plan import layouts
 from kgen.runtime.cuda import driver, queue, script
 from kgen.runtime.device import recognise
+from kgen.toolchain import sources
 
 pytestmark = pytest.mark.on_device
 emulated = pytest.mark.skipif(not harness.is_emulated(), reason="needs the emulator")
@@ -224,8 +229,9 @@ def test_many_python_threads_and_their_memory():
 def test_every_variant_is_reached_and_right(launched, monkeypatch, wide):
     if wide:  # as for arrays of gigabytes
         monkeypatch.setattr(layouts, "fits_32_bits", lambda axes: False)
+    monkeypatch.setattr(ops, "_ops", package.open_builtin())  # with no calls to replay
     device, rng = harness.OnDevice(ops), np.random.default_rng(0)
-    for view in [(1, 700_001, 1), (300, 8, 1), (1, 90_000, 3), (2, 3000, 8)]:
+    for view in [(1, 700_001, 1), (300, 8, 1), (40, 333, 1), (1, 90_000, 3), (2, 3000, 8)]:
         x = summable(rng, np.dtype("float32"), view)
         np.testing.assert_array_equal(device.sum(x, axis=1), x.sum(1))
         np.testing.assert_array_equal(device.cumsum(x, axis=1), x.cumsum(1))
@@ -237,7 +243,8 @@ def test_every_variant_is_reached_and_right(launched, monkeypatch, wide):
         assert_same(device.diag(y), np.diag(y))
     narrow = {"broadcast", "strided", "elements"}
     expected = {"contiguous", "rows", "long_rows", "columns", "merge", "fold_chunks", "partials", "check", "report"}
-    expected |= {"extract", "spread", "spread_strided"} | ({"strided64", "rows64", "elements64"} if wide else narrow)
+    expected |= {"short_rows", "extract", "spread", "spread_strided"}
+    expected |= {"strided64", "rows64", "elements64"} if wide else narrow
     assert set(launched) == expected
 
 
@@ -246,6 +253,44 @@ def test_mixed_dtypes_and_strides_take_one_launch(launched):
     out = ops.add(x, y, out=to_device(np.empty((4, 3))))
     assert launched == ["strided"]
     assert_same(to_host(out), 2.0 * X.T.astype(np.float64))
+
+
+@pytest.mark.parametrize(("shape", "launches"), [((64, 40), 1), ((3, 70, 45), 3), ((31, 200), 1)])
+def test_a_transposed_operand_is_taken_in_tiles_and_their_edges(launched, shape, launches):
+    x = np.arange(np.prod(shape), dtype=np.int32).reshape(shape)
+    y = np.ascontiguousarray(x.swapaxes(-1, -2)).swapaxes(-1, -2)[..., ::-1, :]
+    assert_same(harness.OnDevice(ops).sub(x, y), x - y)
+    assert launched == ["strided"] * launches
+
+
+@pytest.mark.parametrize("length", [33, 127, 510, 4094, 8191])
+def test_rows_that_start_and_end_inside_a_pack(length):
+    """Just under what a team or a tile takes, so that starting early spills into one more."""
+    device, whole = harness.OnDevice(ops), summable(np.random.default_rng(0), np.dtype("float32"), (4, length + 2))
+    fused = harness.OnDevice(SimpleNamespace(centred=kgen.fuse(lambda x, w: x * w - x.max(1, keepdims=True))))
+    for x in (whole[:, 1:-1], whole[:, :-2].copy()):
+        np.testing.assert_array_equal(device.sum(x, axis=1), x.sum(1))
+        np.testing.assert_array_equal(device.argmax(x, axis=1), x.argmax(1))
+        np.testing.assert_array_equal(device.cumsum(x, axis=1), x.cumsum(1))
+        np.testing.assert_array_equal(device.cumsum(x, axis=1, reverse=True), x[:, ::-1].cumsum(1)[:, ::-1])
+        np.testing.assert_array_equal(fused.centred(x, x[1]), x * x[1] - x.max(1, keepdims=True))
+
+
+@pytest.mark.parametrize("version", [1, 2, 3])
+def test_a_stored_package_runs_its_own_kernels(tmp_path, monkeypatch, version):
+    with tarfile.open(ROOT / f"tests/data/formats/package-{version}.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    monkeypatch.syspath_prepend(tmp_path)
+    stored = harness.OnDevice(importlib.import_module(f"format{version}.ops"))
+    monkeypatch.setattr(sources, "rendered", None)
+    for shape in [(300, 9), (70, 45), (5, 1001), (2, 40_003), (1, 700_001), (9000, 9)]:
+        x = np.random.default_rng(0).standard_normal(shape, np.float32)
+        assert_same(stored.leaky_relu(x, np.asfortranarray(x)), np.where(x > 0, x, x * x))
+        for axis in (0, 1):
+            assert_same(stored.cummax(x, axis), np.maximum.accumulate(x, axis))
+            np.testing.assert_allclose(stored.rms(x, axis), np.sqrt((x.astype(float) ** 2).mean(axis)), rtol=1e-5)
+        if version > 1:
+            np.testing.assert_allclose(stored.softmax(x), special.softmax(x.astype(float), -1), rtol=1e-5)
 
 
 def test_out_of_memory():

@@ -1,20 +1,51 @@
 """Which CUDA kernels a reduction, a scan or a row kernel launches, and how they share the work. See fold.cuh."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
-BLOCK, WARP, ITEMS, BAND = 256, 32, 16, 8  # as in the headers
-TILE = BLOCK * ITEMS
-MERGED_AT_ONCE = 16 * WARP
+from kgen.plan.layouts import pack_length
+from kgen.spec.dtypes import DType
+from kgen.spec.model import Reduce, Row, Scan, Spec
+
+BLOCK, WARP, BAND, SCATTERED = 256, 32, 8, 4  # as in the headers
+ITEMS = 16  # elements that a thread has in flight along a row, as a rule
+HELD_BYTES = 128  # the most that it keeps in registers
+WAVES = 2  # how often over chunks fill the device, so that blocks that end early are replaced
+SHORT_ROW = 32  # a row up to this long is not worth sharing, or aligning
+SHORT_SCAN = 128
+MERGED_BY_ONE = 16
+
+
+class Batch(NamedTuple):
+    pack: int
+    packs: int
+
+    @property
+    def size(self) -> int:
+        return self.pack * self.packs
+
+
+def batch_of(spec: Spec, program: Any, memory: Sequence[DType]) -> Batch:
+    """What a thread has in flight along a row. `memory` has the dtypes of all the operands."""
+    count = len(program.inputs)
+    pack, loaded = pack_length(memory[:count] if isinstance(spec, Reduce) else memory), memory[:count]
+    items, held = ITEMS, sum(dtype.size for dtype in loaded)
+    if isinstance(spec, Scan):  # long tiles make for a short look-back
+        items, held = 2 * ITEMS, max(held, sum(dtype.working.size for dtype in program.state.values()))
+    elif not isinstance(spec, Row) and not (isinstance(spec, Reduce) and program.commutative):
+        items = pack
+    return Batch(pack, 1 << max(1, min(items, HELD_BYTES // held) // pack).bit_length() - 1)
 
 
 class Work(NamedTuple):
     slots: int
-    length: int  # B
-    pack: int
+    length: int  # of a visit to a row: B, and up to a pack more where it starts early
+    batch: Batch
     by_rows: bool  # neighbouring threads go along B
+    is_aligned: bool  # every row starts with a whole pack
     commutative: bool
     device_threads: int  # how many the device can run at once
+    is_dated: bool  # the kernel is of revision 1, which has no `short_rows`, and teams of a warp at most or a block
 
 
 class Launch(NamedTuple):
@@ -27,18 +58,19 @@ class Launch(NamedTuple):
 
 
 def reduce_launches(work: Work) -> Iterator[Launch]:
-    if not work.by_rows:
+    if not work.by_rows or (work.length <= SHORT_ROW and not work.is_aligned):
         launch = _columns(work)._replace(interleaved=work.commutative)
     elif _has_many_rows(work):
-        launch = _rows(work, ITEMS if work.commutative else work.pack)
+        launch = _rows(work, "rows", work.batch.size)
     else:
-        length = TILE * _ceil_div(work.length, TILE * _ceil_div(work.device_threads, BLOCK * work.slots))
+        tile = BLOCK * max(ITEMS, work.batch.size)
+        length = tile * _ceil_div(work.length, tile * _ceil_div(WAVES * work.device_threads, BLOCK * work.slots))
         chunks = _ceil_div(work.length, length)
         launch = Launch("long_rows", work.slots * chunks * BLOCK, WARP, chunks, length)
     yield launch
     while launch.chunks > 1:
-        width = _lanes_for(launch.chunks, 4)
-        length = width * _ceil_div(min(launch.chunks, MERGED_AT_ONCE), width)
+        width = _lanes_for(launch.chunks, 4, WARP if work.is_dated else BLOCK)
+        length = width * min(_ceil_div(launch.chunks, width), MERGED_BY_ONE)
         chunks = _ceil_div(launch.chunks, length)
         yield (launch := Launch("merge", work.slots * chunks * width, width, chunks, length))
 
@@ -50,40 +82,51 @@ def scan_launches(work: Work) -> Iterator[Launch]:
             yield launch._replace(variant="fold_chunks")
             yield launch._replace(variant="partials", threads=work.slots * WARP)
         yield launch
+    elif work.length <= SHORT_SCAN and not work.is_dated:
+        yield _rows(work, "short_rows", SCATTERED)
     elif _has_many_rows(work):
-        yield _rows(work, work.pack)
+        yield _rows(work, "rows", work.batch.size // 2)
     else:
-        tiles = _ceil_div(work.length, TILE)
-        yield Launch("long_rows", work.slots * tiles * BLOCK, WARP, tiles, TILE)
+        tile = BLOCK * (ITEMS if work.is_dated else work.batch.size)
+        tiles = _ceil_div(work.length, tile)
+        yield Launch("long_rows", work.slots * tiles * BLOCK, WARP, tiles, tile)
 
 
 def row_launches(work: Work) -> Iterator[Launch]:
-    width = 1 if not work.by_rows else _lanes_for(work.length, BAND) if work.length <= TILE // 2 else BLOCK
-    yield Launch("rows", work.slots * width, width)
+    width = _lanes_for(work.length, work.batch.size, BLOCK) if work.by_rows else 1
+    if work.is_dated:
+        width = WARP if WARP < width < BLOCK else width
+    is_held = work.length <= width * work.batch.size and not work.is_dated
+    yield Launch("short_rows" if is_held else "rows", work.slots * width, width)
 
 
 BY_FAMILY = {"reduce": reduce_launches, "scan": scan_launches, "row": row_launches}
 
 
+def threads_for(pieces: int, each: int) -> int:
+    """Whole blocks, since their threads take turns at the pieces."""
+    return _ceil_div(pieces, each * BLOCK) * BLOCK
+
+
 def _has_many_rows(work: Work) -> bool:
-    return work.length <= TILE // 2 or work.slots * WARP >= work.device_threads
+    return work.length <= BLOCK * ITEMS // 2 or work.slots * WARP >= work.device_threads
 
 
-def _rows(work: Work, per_lane: int) -> Launch:
-    width = _lanes_for(work.length, per_lane)
-    return Launch("rows", work.slots * width, width)
+def _rows(work: Work, variant: str, per_lane: int) -> Launch:
+    width = _lanes_for(work.length, per_lane, WARP)
+    return Launch(variant, work.slots * width, width)
 
 
 def _columns(work: Work) -> Launch:
     """Chunks fill the device, but none is so short that its total costs more than its elements."""
-    wanted = max(1, work.device_threads // (2 * work.slots))
+    wanted = max(1, work.device_threads // work.slots)
     length = BAND * max(4, _ceil_div(work.length, BAND * wanted))
     chunks = max(1, _ceil_div(work.length, length))
     return Launch("columns", work.slots * chunks, 1, chunks, length)
 
 
-def _lanes_for(items: int, per_lane: int) -> int:
-    return min(WARP, 1 << max(0, _ceil_div(items, per_lane) - 1).bit_length())
+def _lanes_for(items: int, per_lane: int, most: int) -> int:
+    return min(most, 1 << max(0, _ceil_div(items, per_lane) - 1).bit_length())
 
 
 def _ceil_div(a: int, b: int) -> int:

@@ -8,6 +8,7 @@ from kgen.spec.dtypes import DType
 
 MAX_AXES = 16
 PACK_BYTES = 16
+TILE_WIDTH, TILE_HEIGHT = 8, 32  # a warp then uses at least four neighbours of an operand, whichever way that lies
 
 
 class Strided(Protocol):
@@ -21,6 +22,11 @@ class Strided(Protocol):
 class Axis(NamedTuple):
     extent: int
     strides: tuple[int, ...]  # for each operand, in bytes
+
+
+class Part(NamedTuple):
+    offsets: tuple[int, ...]  # of each operand, in bytes
+    axes: list[Axis]
 
 
 def pack_length(dtypes: Iterable[DType]) -> int:
@@ -61,6 +67,38 @@ def merge(axes: Iterable[Axis], operands: int) -> list[Axis]:
         elif axis.extent != 1:
             merged.append(axis)
     return merged or [Axis(1, (0,) * operands)]
+
+
+def in_tiles(axes: list[Axis]) -> list[Part]:
+    """Where an operand lies across the last axis: whole tiles, and then the strips at their edges."""
+    *outer, inner = axes
+    across = [
+        d
+        for k, stride in enumerate(inner.strides)
+        for d, axis in enumerate(outer)
+        if 0 < abs(axis.strides[k]) < abs(stride) and axis.extent >= TILE_HEIGHT
+    ]
+    if not across or inner.extent < 4 * TILE_WIDTH or len(axes) + 2 > MAX_AXES:
+        return [Part((0,) * len(inner.strides), axes)]
+    rows = outer.pop(across[0])
+    (bands, band, below), (tiles, tile, beside) = _split(rows, TILE_HEIGHT), _split(inner, TILE_WIDTH)
+    whole_rows = rows._replace(extent=rows.extent - below.extent)
+    parts = [
+        Part((0,) * len(inner.strides), [*outer, bands, tiles, band, tile]),
+        Part(_past(tiles), [*outer, whole_rows, beside]),
+        Part(_past(bands), [*outer, below, inner]),
+    ]
+    return [part for part in parts if size_of(part.axes)]
+
+
+def _split(axis: Axis, length: int) -> tuple[Axis, Axis, Axis]:
+    """Its whole pieces of that length, one of those, and what is left over."""
+    pieces = Axis(axis.extent // length, tuple(stride * length for stride in axis.strides))
+    return pieces, axis._replace(extent=length), axis._replace(extent=axis.extent % length)
+
+
+def _past(axis: Axis) -> tuple[int, ...]:
+    return tuple(stride * axis.extent for stride in axis.strides)
 
 
 def size_of(axes: Iterable[Axis]) -> int:

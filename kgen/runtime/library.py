@@ -35,6 +35,7 @@ class Library:
         self.catalog, self.folder = catalog, folder
         self.calls: dict[str, str] = {}  # for each step of a fused function, a call that needs it
         self._addresses: dict[Kernel, int] = {}
+        self._dated: dict[Kernel, bool] = {}
         self._runtime: native.Runtime | None = None
 
     def __reduce__(self) -> Any:
@@ -90,6 +91,13 @@ class Library:
         if isinstance(kernel.spec, Computation):
             own = [*self.program(kernel).inputs.values(), *self.program(kernel).outputs.values()]
         return kernel._replace(target="cuda", shape=None, long=False, memory=() if memory == own else tuple(memory))
+
+    def is_dated(self, kernel: Kernel) -> bool:
+        """Whether a CUDA kernel is from a package of format 1 or 2, and must be launched as revision 1 was."""
+        if kernel not in self._dated:
+            own = self._own_sources(kernel)
+            self._dated[kernel] = bool(own) and not any("constexpr int REVISION" in text for text in own.values())
+        return self._dated[kernel]
 
     def cubin(self, kernel: Kernel, arch: str) -> bytes:
         from kgen.toolchain import nvcc

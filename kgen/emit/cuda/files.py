@@ -9,12 +9,13 @@ from kgen.emit.cuda.printer import memory_type, print_function
 from kgen.emit.environment import render
 from kgen.emit.wrapping import wrap
 from kgen.plan.kernels import Kernel
-from kgen.plan.layouts import pack_length
+from kgen.plan.launches import batch_of
 from kgen.spec.catalog import Catalog
 from kgen.spec.composite import RowProgram
 from kgen.spec.dtypes import FLOAT16
 from kgen.spec.graph import Function
 from kgen.spec.model import Computation, Fold, Reduce, Row
+from kgen.spec.positions import assume_in_order, position_fields
 from kgen.spec.programs import FoldProgram, program_of
 from kgen.stamp import stamp
 
@@ -54,7 +55,9 @@ def _describe(catalog: Catalog, kernel: Kernel) -> dict[str, Any]:
         return _row(kernel, program)
     if isinstance(spec, Fold):
         functions = _fold_functions(program, isinstance(spec, Reduce))
-        return _common(kernel, program, functions.values()) | _printed(functions) | _state(program)
+        functions["append"] = _append(program, functions["apply"]) if isinstance(spec, Reduce) else functions["apply"]
+        described = _common(kernel, program, functions.values()) | _printed(functions) | _state(program)
+        return described | {"commutative": program.commutative}
     return _common(kernel, program, [program.function]) | _printed({"compute": program.function})
 
 
@@ -67,6 +70,11 @@ def _fold_functions(fold: FoldProgram, reduces: bool) -> dict[str, Function]:
         "combine": fold.apply(carried),
         "write": fold.write(carried if reduces else state),
     }
+
+
+def _append(fold: FoldProgram, apply: Function) -> Function:
+    positions = position_fields(fold) if fold.commutative else []
+    return assume_in_order(fold.graph, apply, positions) if positions else apply
 
 
 def _state(fold: FoldProgram) -> dict[str, Any]:
@@ -111,6 +119,6 @@ def _common(kernel: Kernel, program: Any, functions: Iterable[Function]) -> dict
         "operands": operands,
         "inputs": operands[:count],
         "outputs": operands[count:],
-        "pack": pack_length(memory[:count] if isinstance(kernel.spec, Reduce) else memory),
+        **batch_of(kernel.spec, program, memory)._asdict(),
         "has_float16": FLOAT16 in {*used, *memory, *program.inputs.values()},
     }

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kgen.plan import layouts
+from kgen.plan import launches, layouts
 from kgen.plan.kernels import Kernel
 from kgen.runtime.arrays import dtype_of
 from kgen.runtime.cuda.queue import Queue, open_queue
@@ -64,21 +64,25 @@ def _launch(
     memory = [dtype_of(x.dtype) for x in operands]
     axes = layouts.in_memory_order(layouts.line_up(outputs[0].shape, operands), len(inputs))
     axes, pack = layouts.merge(axes, len(operands)), layouts.pack_length(memory)
+    kernel, numbers = library.on_device(kernel, memory), [0 if type(x) is DeviceArray else _bits(x) for x in inputs]
     packed = all(
         (k < len(inputs) and axes[-1].strides[k] == 0) or layouts.is_packed(axes, k, x.address, memory[k].size, pack)
         for k, x in enumerate(operands)
     )
+    parts, each = [layouts.Part((0,) * len(operands), axes)], 1
     if packed and len(axes) == 1:
         variant, bits = "contiguous", 64
     elif not layouts.fits_32_bits(axes):
-        variant, bits, pack = "strided64", 64, 1
+        variant, bits, pack, parts = "strided64", 64, 1, layouts.in_tiles(axes)
     elif packed and axes[-1].extent % pack == 0:
         variant, bits = "broadcast", 32
     else:
-        variant, bits, pack = "strided", 32, 1
-    numbers = [0 if type(x) is DeviceArray else _bits(x) for x in inputs] + [0] * len(outputs)
-    words = [*map(queue.word, operands), *numbers, *layouts.layout_words(queue.op, axes, bits)]
-    queue.launch(library, library.on_device(kernel, memory), variant, -(-outputs[0].size // pack), words)
+        variant, bits, pack, parts = "strided", 32, 1, layouts.in_tiles(axes)
+        each = 1 if library.is_dated(kernel) else launches.SCATTERED
+    for offsets, walked in parts:
+        words = [queue.word(x) + offset for x, offset in zip(operands, offsets, strict=True)]
+        words += [*numbers, *[0] * len(outputs), *layouts.layout_words(queue.op, walked, bits)]
+        queue.launch(library, kernel, variant, launches.threads_for(-(-layouts.size_of(walked) // pack), each), words)
 
 
 def _bits(number: np.ndarray[Any, Any]) -> int:

@@ -1,6 +1,6 @@
 """Reductions, scans and row kernels on a device."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -55,29 +55,41 @@ def _launch(
         along = layouts.in_memory_order(along, lead)
     slots, along = layouts.merge(slots, len(operands)), layouts.merge(along, len(operands))
 
-    tiled = [k for k in range(len(inputs if reduces else operands)) if not (is_row and k in program.per_row)]
-    pack, length = layouts.pack_length(memory[: len(inputs) if reduces else None]), layouts.size_of(along)
-    packed = len(along) == 1 and not (kernel.reverse and length % pack)
-    packed &= all(layouts.is_packed(slots + along, k, operands[k].address, memory[k].size, pack) for k in tiled)
+    kernel = library.on_device(kernel, memory)
+    batch, length = launches.batch_of(kernel.spec, program, memory), layouts.size_of(along)
     by_rows = layouts.distance(along[-1], lead) <= layouts.distance(slots[-1], lead)
-    commutes = is_row or program.commutative
+    commutes, is_dated, itemsize = is_row or program.commutative, library.is_dated(kernel), memory[lead].size
     if slots[-1].extent < _FEW_COLUMNS and not (reduces and commutes):
         by_rows |= length >= launches.BLOCK
-    work = launches.Work(layouts.size_of(slots), length, pack, by_rows, commutes, queue.device.threads)
+    is_aligned = layouts.is_packed(slots + along, lead, operands[lead].address, itemsize, batch.pack)
+    is_aligned &= not (kernel.reverse and length % batch.pack)
+    is_dense = len(along) == 1 and along[0].strides[lead] == itemsize
+    starts_early = is_dense and length > launches.SHORT_ROW and not is_aligned and not is_dated
+    reach, threads = length + starts_early * (batch.pack - 1), queue.device.threads
+    work = launches.Work(layouts.size_of(slots), reach, batch, by_rows, is_aligned, commutes, threads, is_dated)
 
     addresses = list(map(queue.word, operands))
     walks = [*layouts.layout_words(queue.op, slots, 64), *layouts.layout_words(queue.op, along, 64)]
-    partials, chunks, fields = 0, 0, 0 if is_row else len(program.state)
+    for launch, shared in _with_workspace(queue, kernel, work, 0 if is_row else len(program.state)):
+        sharing = [launch.width, starts_early * (lead + 1), launch.chunks, launch.chunk_length, launch.interleaved]
+        queue.launch(library, kernel, launch.variant, launch.threads, [*addresses, *sharing, *shared, *walks])
+
+
+def _with_workspace(
+    queue: Queue, kernel: Kernel, work: launches.Work, fields: int
+) -> Iterator[tuple[launches.Launch, list[int]]]:
+    """Each launch, with FoldCall's words from `partials` to `tickets`. A total takes up to 8 bytes for each field."""
+    partials, chunks, reduces = 0, 0, isinstance(kernel.spec, Reduce)
     for launch in launches.BY_FAMILY[kernel.spec.family](work):
-        earlier, flags, looks_back = (partials, chunks), 0, not reduces and launch.variant == "long_rows"
-        chunks = launch.chunks
-        if looks_back or (chunks > 1 and (reduces or not partials)):
-            partials = queue.workspace((work.slots, chunks, 1 + looks_back, fields), np.int64).address
-        if looks_back:
-            flags = queue.workspace((1 + work.slots * chunks,), np.uint32, fill=0).address
-        sharing = [launch.width, packed, chunks, launch.chunk_length, launch.interleaved, partials, *earlier, flags]
-        words = [*addresses, *sharing, *walks]
-        queue.launch(library, library.on_device(kernel, memory), launch.variant, launch.threads, words)
+        earlier, tickets, chunks = (partials, chunks), 0, launch.chunks
+        if launch.variant == "long_rows" and not reduces:
+            board = work.slots * chunks * 2 * fields
+            flags = work.is_dated * work.slots * chunks  # revision 1 has them after the tickets
+            partials = queue.workspace((board + 1 + flags,), np.int64, fill=0).address
+            tickets = partials + 8 * board
+        elif chunks > 1 and (reduces or not partials):
+            partials = queue.workspace((work.slots, chunks, fields), np.int64).address
+        yield launch, [partials, *earlier, tickets]
 
 
 def _lined_up(out: DeviceArray, shape: tuple[int, ...], dropped: int) -> DeviceArray:

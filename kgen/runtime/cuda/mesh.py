@@ -6,6 +6,7 @@ from typing import Any
 
 from kgen.plan import layouts
 from kgen.plan.kernels import Kernel
+from kgen.plan.launches import SCATTERED, threads_for
 from kgen.plan.layouts import Axis
 from kgen.plan.mesh import Selection
 from kgen.runtime.arrays import dtype_of
@@ -94,4 +95,5 @@ class _Mover:
         words += [word for pair in reversed(targets) for word in pair] + [0, 0] * (layouts.MAX_AXES - len(axes))
         words += layouts.layout_words(self.queue.op, axes, bits, batch.extent)
         kernel = self.library.on_device(Kernel(_with_action(self.spec, action), memory[0]), memory)
-        self.queue.launch(self.library, kernel, variant + "64" * (bits == 64), layouts.size_of(walked) // pack, words)
+        threads = threads_for(layouts.size_of(walked) // pack, 1 if self.library.is_dated(kernel) else SCATTERED)
+        self.queue.launch(self.library, kernel, variant + "64" * (bits == 64), threads, words)

@@ -62,7 +62,8 @@ class _Replay:
         owners, count = [array.owner for array in done.arrays], len(done.arrays) - len(done.makers)
         numbers = {id(owner): k for k, owner in enumerate([*arguments.arrays, *owners[count:]])}
         targets = _Arguments([values[written]]).arrays
-        writes = range(first := len(_Arguments(values[:written]).arrays), first + len(targets))
+        first = len(_Arguments(values[:written]).arrays)
+        writes = range(first, first + len(targets))
         numbers |= {id(arguments.arrays[k]): k for k in writes}  # where an array is given twice, this is returned
         self._script, self._makers = done.script, done.makers
         self._library = LIBRARIES[done.arrays[0].library]

@@ -17,7 +17,7 @@ from kgen.runtime.cuda.streams import Stream
 
 _SLOT = 1 << 72  # far more than any offset
 
-# The arrays' addresses have the slots from 1 up, and workspace those below these.
+# Slots count up from 1 for the arrays, and down from -1 for these and then the workspace.
 TRACKER, CALL_NUMBER, IS_DEFERRING = -_SLOT, -2 * _SLOT, -3 * _SLOT
 _UNTRACKED = (0, 0, 0)
 

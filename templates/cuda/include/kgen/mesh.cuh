@@ -1,4 +1,4 @@
-// The mesh skeleton. `Op::move<N>` moves N elements between `data` and `value`.
+// The mesh skeleton. `Op::fetch<N>` loads N elements from `data` or `value`, and `Op::put` takes them to the other.
 #pragma once
 
 #include "layout.cuh"
@@ -22,31 +22,59 @@ struct MeshCall {
     Layout<2> layout;  // its size counts all the batch
 };
 
-// If N > 1, the innermost axis is whole, dense and aligned, and holds whole packs.
-template <class Op, int N, class Index> KGEN_DEVICE void mesh(const MeshCall &call)
-{
-    Index position = thread_number<Index>() * N;
-    const bool failed = call.failure && *call.failure != NO_FAILURE;
-    if (position >= Index(call.layout.size) || (failed && !call.zeroes))
-        return;
-    const Index batch = call.batch.divide(position);
-    position -= batch * Index(call.batch.extent);
-    auto in_data = offset_of(batch, call.batch.stride[0]), in_value = offset_of(batch, call.batch.stride[1]);
-    KGEN_NO_UNROLL for (int d = 0; d < int(call.layout.ndim); d++) {
-        const Axis<2> &axis = call.layout.axis[d];
-        const Targets &targets = call.targets[d];
-        const Index outer = axis.divide(position), own = position - outer * Index(axis.extent);
-        const int64 target = targets.table && !failed ? targets.table[batch * targets.batch_step + own] : own * !failed;
-        if (target < 0)
-            return;
-        in_data += offset_of(Index(target), axis.stride[0]);
-        in_value += offset_of(own, axis.stride[1]);
-        position = outer;
+// Where K pieces of N elements are in `data` and in `value`. After a failure, no table is read.
+template <int K, int N, class Index> struct Pieces {
+    decltype(offset_of(Index(), 0)) in_data[K], in_value[K];
+    bool is_wanted[K];
+
+    KGEN_DEVICE Pieces(const MeshCall &call, bool failed)
+    {
+        Index position[K], batch[K];
+        KGEN_UNROLL for (int i = 0; i < K; i++) {
+            is_wanted[i] = piece_number<K, Index>(i) < Index(call.layout.size) / N;
+            position[i] = is_wanted[i] ? piece_number<K, Index>(i) * N : 0;
+            batch[i] = call.batch.divide(position[i]);
+            position[i] -= batch[i] * Index(call.batch.extent);
+            in_data[i] = offset_of(batch[i], call.batch.stride[0]);
+            in_value[i] = offset_of(batch[i], call.batch.stride[1]);
+        }
+        KGEN_NO_UNROLL for (int d = 0; d < int(call.layout.ndim); d++) {
+            const Axis<2> &axis = call.layout.axis[d];
+            const Targets &targets = call.targets[d];
+            Index own[K];
+            int64 target[K];
+            KGEN_UNROLL for (int i = 0; i < K; i++) {
+                const Index outer = axis.divide(position[i]);
+                own[i] = position[i] - outer * Index(axis.extent);
+                position[i] = outer;
+                target[i] = failed ? 0 : own[i];
+                if (targets.table && !failed)
+                    target[i] = targets.table[batch[i] * Index(targets.batch_step) + own[i]];
+            }
+            KGEN_UNROLL for (int i = 0; i < K; i++) {
+                is_wanted[i] &= target[i] >= 0;
+                in_data[i] += offset_of(Index(target[i]), axis.stride[0]);
+                in_value[i] += offset_of(own[i], axis.stride[1]);
+            }
+        }
     }
-    if (failed)
-        store(call.data.at[1] + in_value, Pack<typename Op::Value, N>{});
-    else
-        Op::template move<N>(call.data.at[0] + in_data, call.data.at[1] + in_value);
+};
+
+// K packs to a thread. If N > 1, the innermost axis is whole, dense and aligned, and holds whole packs.
+template <class Op, int K, int N, class Index> KGEN_DEVICE void mesh(const MeshCall &call)
+{
+    const bool failed = call.failure && *call.failure != NO_FAILURE;
+    if (failed && !call.zeroes)
+        return;
+    const Pieces<K, N, Index> pieces(call, failed);
+    char *const data = call.data.at[0], *const value = call.data.at[1];
+    decltype(Op::template fetch<N>(data, value)) given[K] = {};
+    KGEN_UNROLL for (int i = 0; i < K; i++)
+        if (pieces.is_wanted[i] && !failed)
+            given[i] = Op::template fetch<N>(data + pieces.in_data[i], value + pieces.in_value[i]);
+    KGEN_UNROLL for (int i = 0; i < K; i++)
+        if (pieces.is_wanted[i])
+            Op::put(data + pieces.in_data[i], value + pieces.in_value[i], given[i]);
 }
 
 // Types without an atomic add of their own go through a compare-and-swap of the word that holds them.
@@ -66,6 +94,18 @@ template <class T> KGEN_DEVICE void atomic_add(T *place, decltype(working(T())) 
             seen = atomicCAS(word, expected, expected ^ uint32(old ^ sum) << shift);
         }
     }
+}
+
+template <class T, class From, int N> KGEN_DEVICE void atomic_add(char *at, Pack<From, N> addends)
+{
+    const auto addend = [&](int i) { return convert<decltype(working(T()))>(addends.item[i]); };
+#if __CUDA_ARCH__ >= 900
+    if constexpr (is_same<T, float32> && N == 4)
+        atomicAdd(reinterpret_cast<float4 *>(at), make_float4(addend(0), addend(1), addend(2), addend(3)));
+    else
+#endif
+        KGEN_UNROLL for (int i = 0; i < N; i++)
+            atomic_add(reinterpret_cast<T *>(at) + i, addend(i));
 }
 
 }  // namespace kgen

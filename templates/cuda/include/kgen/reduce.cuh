@@ -18,48 +18,38 @@ template <class Op> KGEN_DEVICE void deliver(const typename Op::Call &call, Shar
 template <class Op>
 KGEN_DEVICE typename Op::total fold_span(const Row<Op> &row, int64 first, int64 length, int64 end, int lane, int width)
 {
-    constexpr int N = Op::PACK, PACKS = Op::COMMUTATIVE ? ITEMS / N : 1;
+    const int step = width * Op::PACK, in_warp = threadIdx.x % WARP;
     auto all = nothing<Op>();
-    for (int64 i = 0; i < length; i += PACKS * width * N) {
-        typename Op::state s[PACKS][N];
-        row.read_packs(s, first + i + lane * N, width * N, minimum(end, first + length));
-        KGEN_UNROLL for (int k = 1; k < PACKS * N; k++)
-            s[0][0] = Op::apply(s[0][0], s[k / N][k % N]);
-        all = Op::combine(all, Op::COMMUTATIVE ? Op::widen(s[0][0]) : fold_lanes<Op>(Op::widen(s[0][0]), lane, width));
+    KGEN_NO_UNROLL for (int64 i = 0; i < length; i += Op::PACKS * step) {
+        const auto own = fold_batch<Op>(row.batch(first + i + lane * Op::PACK, step, end));
+        all = Op::combine(all, Op::COMMUTATIVE ? own : fold_lanes<Op>(own, in_warp, width));
     }
-    return Op::COMMUTATIVE ? fold_lanes<Op>(all, lane, width) : all;
+    return Op::COMMUTATIVE ? fold_lanes<Op>(all, in_warp, width) : all;
 }
 
 // Many rows: a group of lanes for each.
 template <class Op> KGEN_DEVICE void reduce_rows(const typename Op::Call &call)
 {
-    const int width = int(call.width), lane = threadIdx.x % width;
-    const Share share(thread_number() / width, call.slots.size);
-    const int64 end = share.chunk == 0 ? call.range.size : 0;
-    const auto all = fold_span(Row<Op>(call, share.slot), 0, call.range.size, end, lane, width);
-    if (lane == 0 && share.chunk == 0)
-        deliver<Op>(call, share, all);
+    const Team team(call.width);
+    const Row<Op> row(call, team.number);
+    const bool is_idle = team.number >= call.slots.size;
+    const auto all = fold_span(row, 0, row.reach(), is_idle ? 0 : row.reach(), team.lane, team.width);
+    if (team.lane == 0 && !is_idle)
+        Op::finish(all, row.start, call.range.size);
 }
 
 // A few long rows: a block for each chunk, and a warp for each part of that.
 template <class Op> KGEN_DEVICE void reduce_long_rows(const typename Op::Call &call)
 {
-    __shared__ typename Op::total parts[WARPS];
-    const int warp = threadIdx.x / WARP, lane = threadIdx.x % WARP;
     const Share share(blockIdx.x, call.slots.size);
-    const int64 length = call.chunk_length / WARPS, first = (share.chunk * WARPS + warp) * length;
-    auto all = fold_span(Row<Op>(call, share.slot), first, length, call.range.size, lane, WARP);
-    if (lane == 0)
-        parts[warp] = all;
-    __syncthreads();
-    if (threadIdx.x == 0) {
-        for (int w = 1; w < WARPS; w++)
-            all = Op::combine(all, parts[w]);
+    const Row<Op> row(call, share.slot);
+    const int64 length = call.chunk_length / WARPS, first = (share.chunk * WARPS + threadIdx.x / WARP) * length;
+    const auto all = fold_warps<Op>(fold_span(row, first, length, first + length, threadIdx.x % WARP, WARP), WARPS);
+    if (threadIdx.x == 0)
         deliver<Op>(call, share, all);
-    }
 }
 
-// C > 1: a thread for each slot and chunk.
+// C > 1, or very short rows: a thread for each slot and chunk.
 template <class Op> KGEN_DEVICE void reduce_columns(const typename Op::Call &call)
 {
     const Share share(thread_number(), call.slots.size);
@@ -67,18 +57,25 @@ template <class Op> KGEN_DEVICE void reduce_columns(const typename Op::Call &cal
         deliver<Op>(call, share, fold_column<Op>(call, share));
 }
 
-// A group of lanes folds `chunk_length` of a slot's earlier partials, each lane a run of them.
+// A team folds `chunk_length` of a slot's earlier partials, each thread a run of them.
 template <class Op> KGEN_DEVICE void reduce_merge(const typename Op::Call &call)
 {
-    const int width = int(call.width), lane = threadIdx.x % width;
-    const Share share(thread_number() / width, call.slots.size);
+    const Team team(call.width);
+    const Share share(team.number, call.slots.size);
     const auto *earlier = static_cast<const typename Op::total *>(call.earlier) + share.slot * call.earlier_chunks;
-    const int64 run = call.chunk_length / width, first = share.chunk * call.chunk_length + lane * run;
+    const int64 run = call.chunk_length >> exponent_of(team.width);
+    const int64 first = share.chunk * call.chunk_length + team.lane * run;
+    const int64 end = minimum(first + run, call.earlier_chunks);
     auto all = nothing<Op>();
-    for (int64 i = first; i < minimum(first + run, call.earlier_chunks); i++)
-        all = Op::combine(all, earlier[i]);
-    all = fold_lanes<Op>(all, lane, width);
-    if (lane == 0 && share.chunk < call.chunks)
+    KGEN_NO_UNROLL for (int64 i = first; i < end; i += 4) {
+        typename Op::total four[4];
+        KGEN_UNROLL for (int k = 0; k < 4; k++)
+            four[k] = i + k < end ? earlier[i + k] : nothing<Op>();
+        KGEN_UNROLL for (int k = 0; k < 4; k++)
+            all = Op::combine(all, four[k]);
+    }
+    all = fold_team<Op>(all, team);
+    if (team.lane == 0 && share.chunk < call.chunks)
         deliver<Op>(call, share, all);
 }
 

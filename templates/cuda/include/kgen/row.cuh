@@ -1,72 +1,63 @@
 // The row skeleton: a team of threads takes one slot's row through several passes. Only the first
-// goes to the device's memory. The others find the row in the cache.
+// goes to the device's memory.
 #pragma once
 
 #include "fold.cuh"
 
 namespace kgen {
 
-// `call.width` threads: a power of two up to a warp, or a whole block.
-template <class Op> struct Team {
-    static constexpr int N = Op::PACK;
+// If HOLDS, the row is one batch for each thread, and stays in registers. Else later passes find it in the cache.
+template <class Op, bool HOLDS> struct Passes {
+    using Batch = typename Row<Op>::Batch;
 
-    const typename Op::Call &call;
-    decltype(Op::Call::data) start;
-    int width, lane;
-    int64 end;        // of the row; 0 for a team past the last slot
-    int64 packs_end;  // up to here, elements move in packs
+    Team team;
+    Row<Op> row;
+    bool is_idle;
+    Batch first;
+    typename Op::template inputs<Batch> held;
 
-    KGEN_DEVICE Team(const typename Op::Call &call) : call(call), width(int(call.width)), lane(threadIdx.x % width)
+    KGEN_DEVICE Passes(const typename Op::Call &call)
+        : team(call.width), row(call, team.number), is_idle(team.number >= call.slots.size), first(batch_at(0))
     {
-        const int64 slot = thread_number() / width;
-        start = call.slots.locate(call.data, uint64(slot < call.slots.size ? slot : 0));
-        end = slot < call.slots.size ? call.range.size : 0;
-        packs_end = call.packed ? end / N * N : 0;
+        if constexpr (HOLDS)
+            held = Op::fetch(first);
     }
 
-    KGEN_DEVICE auto places(int64 i) const { return call.range.locate(start, uint64(i)); }
-
-    // Folds this thread's packs of M elements from `first` to `last`.
-    template <class Pass, int M, class Known>
-    KGEN_DEVICE typename Pass::total fold_own(const Known &k, int64 first, int64 last) const
+    KGEN_DEVICE Batch batch_at(int64 i) const
     {
-        auto all = nothing<Pass>();
-        for (int64 i = first + lane * M; i < last;) {
-            auto band = Pass::init();
-            KGEN_UNROLL for (int p = 0; p < (BAND + M - 1) / M; p++, i += width * M) {
-                typename Pass::state s[M];
-                if (i >= last)
-                    break;
-                Pass::load_states(s, places(i), k, i, call.range.size);
-                KGEN_UNROLL for (int m = 0; m < M; m++)
-                    band = Pass::apply(band, s[m]);
+        return row.batch(i + team.lane * Op::PACK, team.width * Op::PACK, is_idle ? 0 : row.reach());
+    }
+
+    template <class Visit> KGEN_DEVICE void each_batch(Visit visit) const
+    {
+        if constexpr (HOLDS) {
+            visit(first, held);
+        } else {
+            KGEN_NO_UNROLL for (int64 i = 0; i < row.reach(); i += team.width * Batch::SIZE) {
+                const Batch batch = batch_at(i);
+                visit(batch, Op::fetch(batch));
             }
-            all = Pass::combine(all, Pass::widen(band));
         }
-        return all;
     }
 
     // Every thread gets the fold of the whole row. A pass always commutes.
     template <class Pass, class Known> KGEN_DEVICE typename Pass::state fold(const Known &k) const
     {
-        auto all = Pass::combine(fold_own<Pass, N>(k, 0, packs_end), fold_own<Pass, 1>(k, packs_end, end));
-        all = fold_lanes<Pass>(all, lane % WARP, width < WARP ? width : WARP);
-        if (width == BLOCK) {
-            __shared__ typename Pass::total parts[WARPS];
-            if (lane % WARP == 0)
-                parts[lane / WARP] = all;
-            __syncthreads();
-            all = fold_lanes<Pass>(parts[lane % WARPS], lane % WARPS, WARPS);
-        }
-        return Pass::narrow(all);
+        auto all = nothing<Pass>();
+        each_batch([&](const Batch &batch, const auto &given) {
+            auto own = Pass::init();
+            KGEN_UNROLL for (int e = 0; e < Batch::SIZE; e++) {
+                const auto next = Pass::apply(own, Pass::element(batch, given, e, k));
+                own = batch.has(e) ? next : own;
+            }
+            all = HOLDS ? Pass::widen(own) : Pass::combine(all, Pass::widen(own));
+        });
+        return Pass::narrow(fold_team<Pass>(all, team));
     }
 
     template <class Known> KGEN_DEVICE void write(const Known &k) const
     {
-        for (int64 i = lane * N; i < packs_end; i += width * N)
-            Op::template write<N>(places(i), k);
-        for (int64 i = packs_end + lane; i < end; i += width)
-            Op::template write<1>(places(i), k);
+        each_batch([&](const Batch &batch, const auto &given) { Op::write(batch, given, k); });
     }
 };
 

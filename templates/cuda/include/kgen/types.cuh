@@ -6,9 +6,8 @@
 #endif
 
 #define KGEN_DEVICE __device__ __forceinline__
-#define KGEN_KERNEL extern "C" __global__ __launch_bounds__(kgen::BLOCK) void
 // Asking for only two blocks at once keeps ptxas from spilling registers to fit more.
-#define KGEN_KERNEL_ROOMY extern "C" __global__ __launch_bounds__(kgen::BLOCK, 2) void
+#define KGEN_KERNEL extern "C" __global__ __launch_bounds__(kgen::BLOCK, 2) void
 #define KGEN_UNROLL _Pragma("unroll")
 #define KGEN_NO_UNROLL _Pragma("unroll 1")
 #define KGEN_INFINITY kgen::bit_cast<float>(0x7f800000)
