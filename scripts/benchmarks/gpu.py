@@ -34,7 +34,8 @@ def scaled(work: Workload, least_bytes: int) -> Workload:
     if work.group == "call" or work.op == "diag":
         return work
     outer, size = work.shapes[0], math.prod(work.shapes[0]) * cupy.dtype(work.dtype).itemsize
-    grows = [len(shape) == len(outer) and (shape[0] == outer[0] or work.group == "index") for shape in work.shapes]
+    is_mesh = work.op in ("mesh", "incr")
+    grows = [len(shape) == len(outer) and (shape[0] == outer[0] or is_mesh) for shape in work.shapes]
     factor = math.ceil(least_bytes / size)
     return work._replace(shapes=tuple((s[0] * factor**g, *s[1:]) for s, g in zip(work.shapes, grows, strict=True)))
 
