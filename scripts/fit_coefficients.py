@@ -18,7 +18,6 @@ import numpy as np
 
 HEADER = Path(__file__).resolve().parents[1] / "templates/c/include/kgen/math/coefficients.h"
 GRID_POINTS = 400
-TANH_PIECES, TANH_STEP, TANH_DEGREE = 32, 19 / 64, 6  # two registers of pieces reach where tanh has rounded to 1
 mp.mp.dps = 50
 
 Real = Any  # an mpmath number
@@ -43,6 +42,16 @@ class Fit(NamedTuple):
     interval: tuple[Real, Real]
     target: Callable[[Real], Real]
     weight: Callable[[Real], Real]  # turns an error of P into the error that matters
+
+
+class Pieces(NamedTuple):
+    """As many as fill two AVX-512 registers. The last is only the function's limit, which it has all but reached."""
+
+    name: str
+    precision: Precision
+    function: Callable[[Real], Real]
+    step: float
+    degree: int
 
 
 def solve(fit: Fit, precision: Precision) -> tuple[list[Real], Real]:
@@ -123,6 +132,13 @@ def normal_tail(x: Real) -> Real:
     return mp.erfc(x / mp.sqrt(2)) / 2
 
 
+PIECEWISE = (
+    Pieces("tanh", F32, mp.tanh, 19 / 64, 6),
+    Pieces("normal_tail", F32, normal_tail, 13 / 64, 4),
+    Pieces("erf", F64, mp.erf, 13 / 32, 13),
+)
+
+
 def leading_bits(value: Real, bits: int) -> Real:
     scale = mp.mpf(2) ** (bits - 1 - mp.floor(mp.log(value, 2)))
     return mp.floor(value * scale) / scale
@@ -151,7 +167,8 @@ def constants(precision: Precision) -> dict[str, Real]:
         "erfinv_far_middle": 0.359375 if single else 0.296875,
     }
     double = {"inverse_pi": 1 / mp.pi, "erfc_limit": 27.5, "erfc_middle": 4}
-    return shared | ({"tanh_step": TANH_STEP} if single else double)
+    steps = {f"{each.name}_step": each.step for each in PIECEWISE if each.precision is precision}
+    return shared | ({} if single else double) | steps
 
 
 def fits(precision: Precision) -> Iterator[Fit]:
@@ -232,22 +249,28 @@ def table(name: str, values: list[Real], precision: Precision) -> str:
     return f"static const {precision.ctype} {name}[] = {{\n{body}}};\n"
 
 
-def tanh_piece(start: Real) -> tuple[list[Real], Real]:
-    """The constant term is the value at the start, so the first piece is exact at 0."""
-    first = mp.mpf(float(F32.round(mp.tanh(start))))
+def piece(pieces: Pieces, start: Real) -> tuple[list[Real], Real]:
+    """The constant term is the value at the start, so the first piece is exact at 0.
+
+    Errors are relative to the function's value or, if it falls, to that at 0.
+    """
+    f, first = pieces.function, mp.mpf(float(pieces.precision.round(pieces.function(start))))
     slope = Fit(
-        "", "", TANH_DEGREE - 1, (0, TANH_STEP),
-        lambda d: (mp.tanh(start + d) - mp.tanh(start)) / d, lambda d: d / mp.tanh(start + d),
+        "", "", pieces.degree - 1, (0, pieces.step),
+        lambda d: (f(start + d) - f(start)) / d, lambda d: d / max(f(0), f(start + d)),
     )  # fmt: skip
-    rest, error = solve(slope, F32)
-    return [first, *rest], error + (abs(first / mp.tanh(start) - 1) if start else 0)
+    rest, error = solve(slope, pieces.precision)
+    return [first, *rest], error + (abs(first - f(start)) / max(f(0), f(start)) if start else 0)
 
 
-def tanh_pieces() -> str:
-    pieces, errors = zip(*(tanh_piece(mp.mpf(k * TANH_STEP)) for k in range(TANH_PIECES)), strict=True)
-    values = [piece[power] for power in range(TANH_DEGREE, -1, -1) for piece in pieces]
-    meaning = f"tanh(k step + d) = P_k(d), with a power's {TANH_PIECES} coefficients together"
-    return f"// {meaning}; error {float(max(errors)):.1e}\n{table('tanh_pieces_f32', values, F32)}"
+def pieces_table(pieces: Pieces) -> str:
+    name, precision, function, step, degree = pieces
+    count = 128 // precision.round(0).itemsize
+    fitted, errors = zip(*(piece(pieces, mp.mpf(k * step)) for k in range(count - 1)), strict=True)
+    rows = [*fitted, [function(mp.inf)] + [0] * degree]
+    values = [row[power] for power in range(degree, -1, -1) for row in rows]
+    meaning = f"{name}(k step + d) = P_k(d), with a power's {count} coefficients together"
+    return f"// {meaning}; error {float(max(errors)):.1e}\n{table(f'{name}_pieces_{precision.tag}', values, precision)}"
 
 
 def half_pi_parts() -> list[Real]:
@@ -273,7 +296,7 @@ def header() -> str:
             coefficients, error = solve(fit, precision)
             terms = table(f"{fit.name}_terms_{precision.tag}", coefficients[::-1], precision)
             blocks.append(f"// {fit.meaning}; error {float(error):.1e}\n{terms}")
-    blocks.append(tanh_pieces())
+    blocks += map(pieces_table, PIECEWISE)
     blocks.append("// pi / 2, 33 bits at a time\n" + table("half_pi_parts", half_pi_parts(), F64))
     return "\n".join(blocks)
 

@@ -27,6 +27,14 @@ KGEN_INLINE void kgen_scatter(kgen_run run, int64_t first, const char *buffer, i
         memcpy(run.data + (first + i) * run.step, buffer + i * size, size);
 }
 
+// Stores the ends of a streamed row of n elements: those before `from`, and those from `to` on. Whole
+// vectors would fetch the streamed lines back.
+KGEN_RARE void kgen_store_ends(char *row, int64_t n, int64_t from, int64_t to, const void *first, const void *last)
+{
+    memcpy(row, first, from * KGEN_WIDEST);
+    memcpy(row + to * KGEN_WIDEST, (const char *)last + (to - (n - LANES)) * KGEN_WIDEST, (n - to) * KGEN_WIDEST);
+}
+
 typedef uint64_t kgen_words __attribute__((vector_size(KGEN_VECTOR_BYTES)));
 
 // Lets one loop read a contiguous run or a scalar, by repeating the scalar in `vector`.
