@@ -83,14 +83,11 @@ class Call(Generic[S]):
             from kgen import lazy
 
             return lazy.call(self, operands)
-        views = [
-            foreign.tensor_view(self.spec.name, x) if k != self.written % len(operands) else x
-            for k, x in enumerate(operands)
-        ]
-        result = (
-            self(*views) if any(x is not y for x, y in zip(views, operands, strict=True)) else self._checked(operands)
-        )
-        return foreign.like_inputs(result, operands, operands[self.written])
+        views, written = [foreign.tensor_view(self.spec.name, x) for x in operands], operands[self.written]
+        if all(x is y for x, y in zip(views, operands, strict=True)):
+            return foreign.like_inputs(self._checked(operands), operands, written)
+        result = self(*views)
+        return foreign.like_inputs(written if result is views[self.written] else result, operands, written)
 
 
 def keep(plans: dict[Any, T], key: object, plan: T) -> T:
