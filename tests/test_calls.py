@@ -108,6 +108,26 @@ def test_mesh_operands_may_overlap():
     assert_same(ops.diag(square[0], out=square), np.diag([0, 1, 2]))
 
 
+def test_a_repeated_mesh_call_is_still_checked():
+    x, rows, columns = np.arange(12).reshape(4, 3), np.array([3, 0, 1, 2]), np.array([2, 0, 1], np.int8)
+    for data in (x, x, x[::-1], x.astype(">i8"), x.astype(">i8")):
+        assert_same(ops.mesh_indexing(data, {-1: columns, 0: rows}), data[np.ix_(rows, columns)].astype(int))
+    y = np.empty_like(x)
+    for source in (x, x, y):
+        expected = source[rows]
+        assert_same(ops.mesh_indexing(source, {0: rows}, out=y), expected)
+    ops.incr_mesh_indexing(y, x, {0: rows})
+    before = y.copy()
+    with pytest.raises(IndexError, match="index 4 at position 0"):
+        ops.incr_mesh_indexing(y, x, {0: rows + 1})
+    with pytest.raises(TypeError, match="axis must be an integer"):
+        ops.incr_mesh_indexing(y, x, {0.0: rows})
+    y.flags.writeable = False
+    with pytest.raises(ValueError, match="read-only"):
+        ops.incr_mesh_indexing(y, x, {0: rows})
+    assert_same(y, before)
+
+
 def test_a_result_is_laid_out_like_its_operands():
     x = np.ones((5, 7))
     for _ in range(2):

@@ -83,6 +83,16 @@ def test_integer_division_does_not_trap(ops, dtype):
     assert_same(ops.floor_div(lowest, -1), lowest)
 
 
+@pytest.mark.parametrize("dtype", ["int32", "uint32"])
+def test_quotients_at_and_beside_whole_numbers(ops, dtype):
+    rng, limits = np.random.default_rng(0), np.iinfo(dtype)
+    x, y = rng.integers(limits.min, limits.max, (2, 100_000), endpoint=True)
+    y = (y >> rng.integers(0, 32, y.size)) | 1 << rng.integers(0, 3, y.size)
+    for step in (-1, 0, 1):
+        near = np.clip(x // y * y + step, limits.min, limits.max)
+        assert_same(ops.floor_div(near.astype(dtype), y.astype(dtype)), (near // y).astype(dtype))
+
+
 def test_integers_are_exact_and_wrap(ops):
     assert ops.mul(np.int32(4097), np.int32(4097)) == 4097**2
     assert ops.fuse_add_relu(np.int8(100), np.int8(100)) == 0

@@ -49,3 +49,13 @@ def test_indices_of_any_integer_dtype(ops, index_dtype):
     for beyond in {info.min, info.max} - {0}:
         with pytest.raises(IndexError, match=f"index {beyond} at position 1 .* axis 0 of extent 100"):
             ops.mesh_indexing(x[:100], {0: np.array([0, beyond], index_dtype)})
+
+
+@pytest.mark.parametrize("length", [512, 777, 5001])
+def test_a_gather_that_is_too_large_for_the_caches(ops, length):
+    rng = np.random.default_rng(6)
+    x, rows = random(rng, np.dtype("uint8"), (50, length)), rng.integers(0, 50, 11_000_000 // length)
+    assert_same(ops.mesh_indexing(x, {0: rows}), x[rows])
+    whole = np.zeros((len(rows), length + 3), np.uint8)
+    ops.mesh_indexing(x, {0: rows}, out=whole[:, 1:-2])
+    assert_same(whole, np.pad(x[rows], [(0, 0), (1, 2)]))

@@ -1,6 +1,8 @@
 """Users' specs get the same skeletons as the built-in ones, in all that the format allows."""
 
+import contextlib
 import itertools
+import re
 
 import numpy as np
 import pytest
@@ -106,6 +108,41 @@ def test_order_is_kept_in_every_kind_of_shape(load, family, dtype):
         assert_same(digits(x, axis=1, **flags)[0], expected if family == "scan" else expected[:, -1])
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "uint32", "uint64"])
+@pytest.mark.parametrize("flags", FLAGS, ids=str)
+def test_scans_of_blocks_that_share_a_vector(load, flags, dtype):
+    digits = load(HASH.format(family="scan").replace('value = "x"', 'value = "x + dtype(index)"')).digits
+    for view in itertools.product([2, 21, 9001], [1, 2, 3, 8, 13], [1, 2, 5]):
+        x, steps = random(np.random.default_rng(2), dtype, view), np.arange(view[1], dtype=dtype)[:, None]
+        assert_same(digits(x, axis=1, **flags)[0], sequential(lambda value, x: value * 31 + x, 0, x + steps, **flags))
+
+
+@pytest.mark.parametrize("dtype", [np.dtype("float32"), np.dtype("float64")], ids=str)
+def test_short_rows_of_several_inputs(load, dtype):
+    dot = load("""
+        [reduce.dot]
+        dtypes = ["float"]
+        args = ["x", "y"]
+        init = 0
+        read = "x * y"
+        apply = "a + b"
+        commutative = true
+    """).dot
+    for rows, length in itertools.product([1, 17, 5000], range(1, 18)):
+        x, y = (summable(np.random.default_rng(seed), dtype, (rows, length)) for seed in (0, 1))
+        x[1::2, 0] = np.nan  # which the row before must not see
+        for other in (y, y[0].copy(), y[::-1]):
+            np.testing.assert_array_equal(dot(x, other, axis=1), (x * other).sum(1))
+
+
+def test_outputs_that_are_too_large_for_the_caches(load):
+    both = load('[elemwise.both]\ndtypes = "int32"\nargs = ["x", "y"]\nexpr = ["x + y", "x - y"]').both
+    x = np.arange(2001 * 1501, dtype=np.int32).reshape(2001, 1501)
+    for y in (x[::-1].copy(), x[:, :1]):
+        for actual, expected in zip(both(x, y), (x + y, x - y), strict=True):
+            assert_same(actual, expected)
+
+
 def test_index_count_and_fields_of_mixed_types(load):
     ops = load("""
         [reduce.centre]
@@ -195,6 +232,25 @@ def test_a_specs_text_never_becomes_code(load, tmp_path):
     assert ops.int.__doc__.startswith(" ".join(doc.split()))
     assert main(["generate", str(tmp_path / "my_ops.toml"), "-o", str(tmp_path / "odd")]) == 0
     assert output_of("from odd import ops; print(ops.int(*[np.float32(2)] * 4))", cwd=tmp_path) == "34.0"
+
+
+@pytest.mark.parametrize(("family", "built_in"), [("elemwise", "negate"), ("reduce", "max"), ("scan", "cumsum")])
+def test_an_argument_may_have_any_name_that_its_skeleton_uses(load, family, built_in):
+    def spec(names):
+        rest = "expr" if family == "elemwise" else 'init = 0\napply = "a + b"\nread'
+        return f'[{family}.f]\ndtypes = "int32"\nargs = {names}\n{rest} = "{" + ".join(names)}"'
+
+    def is_allowed(name):
+        with contextlib.suppress(kgen.SpecError):
+            return load(spec([name]))
+
+    x, count = np.ones(99, np.int32), 1 if family == "elemwise" else 99
+    code = re.sub("//.*", "", kgen.source(getattr(kgen.ops, built_in), x))
+    names = list(filter(is_allowed, sorted({*re.findall(r"\b(?!kgen_)[a-z]\w*", code)})))
+    assert len(names) > 20
+    for first in range(0, len(names), 30):
+        some = names[first : first + 30]
+        assert load(spec(some)).f(*[x] * len(some)).max() == len(some) * count
 
 
 def test_a_package_keeps_working_without_its_spec_file(tmp_path):

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from kgen.plan import mesh, shapes
 from kgen.plan.kernels import Kernel
 from kgen.runtime import arrays, device
 from kgen.runtime.arrays import Array
-from kgen.runtime.calls import Call
+from kgen.runtime.calls import Call, keep
 from kgen.runtime.library import Library
 from kgen.runtime.native import Binding, Status
 from kgen.spec import dtypes
@@ -18,10 +18,64 @@ from kgen.spec.dtypes import DType
 from kgen.spec.model import Mesh
 
 
+class _Plan(NamedTuple):
+    """For arrays that the kernel can take as they come."""
+
+    binding: Binding
+    codes: bytes
+    axes: list[int]  # as the caller names them, in order
+    shape: shapes.Extents
+
+
+def _key(data: Any, value: Any, indices: Any) -> tuple[object, ...] | None:
+    """All that a call's checks depend on, if it has only NumPy's arrays. A gather's `value` is its `out`."""
+    if type(data) is not np.ndarray or type(indices) is not dict or not indices:
+        return None
+    key: list[object] = [data.shape, data.dtype]
+    for axis, array in indices.items():
+        if type(axis) is not int or type(array) is not np.ndarray:
+            return None
+        key += axis, array.shape, array.dtype
+    if type(value) is np.ndarray:
+        return (*key, value.shape, value.dtype)
+    return tuple(key) if value is None else None
+
+
 class _MeshCall(Call[Mesh]):
     def __init__(self, library: Library, spec: Mesh, promote: bool = True) -> None:
         super().__init__(library, spec, promote)
         self._bindings: dict[tuple[np.dtype, np.dtype], Binding] = {}
+        self._plans: dict[object, _Plan] = {}
+
+    def __call__(self, *operands: Any) -> Any:
+        data, second, third = operands
+        value, indices = (third, second) if self.spec.action == "get" else (second, third)
+        key = _key(data, value, indices)
+        if (plan := self._plans.get(key)) and (result := self._try_plan(plan, data, value, indices)) is not None:
+            return result
+        result = self._dispatch(operands)
+        if key and not plan:
+            self._keep_plan(key, data, result if value is None else value, indices)
+        return result
+
+    def _keep_plan(self, key: object, data: Array, value: Array, indices: dict[int, Array]) -> None:
+        selection, is_native = self._select(data, indices), all(x.dtype.isnative for x in (data, *indices.values()))
+        if is_native and value.shape == selection.shape and self._working(data) == arrays.dtype_of(data.dtype):
+            axes = sorted(indices, key=lambda axis: axis % data.ndim)
+            keep(self._plans, key, _Plan(self._binding(data, value), selection.codes, axes, selection.shape))
+
+    def _try_plan(self, plan: _Plan, data: Array, value: Array | None, indices: dict[int, Array]) -> Array | None:
+        """What was written, or None if the call needs copies or must fail."""
+        value = np.empty(plan.shape, data.dtype) if value is None else value
+        written, read = (value, data) if self.spec.action == "get" else (data, value)
+        ready = (data, value, *map(indices.__getitem__, plan.axes))
+        if not written.flags.writeable or any(np.may_share_memory(written, x) for x in (read, *ready[2:])):
+            return None
+        return None if self.library.runtime.mesh(plan.binding.address, id(ready), plan.codes) else written
+
+    def _working(self, data: Array) -> DType:
+        dtype = arrays.dtype_of(data.dtype)
+        return dtype.working if self.spec.action == "incr" else dtype
 
     def _select(self, data: Any, indices: Any) -> mesh.Selection:
         recognise = partial(device.recognise, self.spec.name)
@@ -36,20 +90,25 @@ class _MeshCall(Call[Mesh]):
     def _run(self, data: Array, value: Array, selection: mesh.Selection) -> None:
         """`data` has its bytes in the machine's order, and `value` has the selection's shape."""
         written = value if self.spec.action == "get" else data
-        binding = self._bindings.get((data.dtype, value.dtype)) or self._bind(data.dtype, value.dtype)
         indices = (
             index.copy() if np.may_share_memory(index, written) else index for index in selection.indices.values()
         )
         ready = (data[selection.window], value, *indices)
-        if self.library.runtime.mesh(binding.address, id(ready), selection.codes) == Status.BAD_INDEX:
+        if (
+            self.library.runtime.mesh(self._binding(data, value).address, id(ready), selection.codes)
+            == Status.BAD_INDEX
+        ):
             raise mesh.index_error(self.spec.name, data.shape, selection)
 
-    def _bind(self, data: np.dtype, value: np.dtype) -> Binding:
-        dtype = arrays.dtype_of(data)
-        operands = [(data, dtype), (value, dtype)]
-        inputs = 1 if self.spec.action == "get" else 2
-        binding = self.library.bind(Kernel(self.spec, dtype), operands[:inputs], operands[inputs:])
-        return self._bindings.setdefault((data, value), binding)
+    def _binding(self, data: Array, value: Array) -> Binding:
+        key = data.dtype, value.dtype
+        if key not in self._bindings:
+            dtype = arrays.dtype_of(data.dtype)
+            operands = [(data.dtype, dtype), (value.dtype, dtype)]
+            inputs = 1 if self.spec.action == "get" else 2
+            binding = self.library.bind(Kernel(self.spec, dtype), operands[:inputs], operands[inputs:])
+            self._bindings.setdefault(key, binding)
+        return self._bindings[key]
 
 
 class GatherCall(_MeshCall):
@@ -92,10 +151,10 @@ class ScatterCall(_MeshCall):
             return data
         value = value.copy() if np.may_share_memory(value, target) else value
         value = value if value.shape == selection.shape else np.broadcast_to(value, selection.shape)
-        if target.dtype.isnative and (self.spec.action == "set" or dtype.working == dtype):
+        if target.dtype.isnative and self._working(target) == dtype:
             self._run(target, value, selection)
         else:
-            self._run_apart(target, value, selection, dtype.working if self.spec.action == "incr" else dtype)
+            self._run_apart(target, value, selection, self._working(target))
         return data
 
     def _value(self, given: Any, dtype: DType, data: Any, selection: mesh.Selection) -> Any:

@@ -13,6 +13,7 @@ enum {
     SMALLEST_NARROW_BLOCK = 12,  // a vector for each row of less wastes more than a transposition costs
     MOST_GROUPED = 6,            // short blocks that share a vector, which takes a load for each
     LARGEST_NARROW_SCAN = 1 << 15,
+    LONGEST_GROUPED_ROW = 8,
 };
 
 typedef struct {
@@ -27,7 +28,7 @@ static int tiled_operands(const kgen_fold_kernel *kernel)
     return kernel->signature.inputs + (kernel->finish ? 0 : kernel->signature.outputs);
 }
 
-bool kgen_suits_blocks(const kgen_folding *fold)
+static bool suits_blocks(const kgen_folding *fold)
 {
     const kgen_fold_kernel *kernel = fold->kernel;
     const kgen_axis *columns = kgen_last_axis(&fold->slots), *range = fold->range.axis;
@@ -43,7 +44,8 @@ bool kgen_suits_blocks(const kgen_folding *fold)
     else if (kernel->finish)
         suits &= are_many && (fills_with_a_group || (fills_alone && size <= LARGEST_BLOCK));
     else
-        suits &= are_many && size >= SMALLEST_NARROW_BLOCK && size <= LARGEST_NARROW_SCAN && !kernel->reverse;
+        suits &= are_many && (size <= kernel->signature.lanes
+                              || (size >= SMALLEST_NARROW_BLOCK && size <= LARGEST_NARROW_SCAN && !kernel->reverse));
     for (int k = 0; suits && k < tiled_operands(kernel); k++) {
         const int itemsize = kernel->signature.itemsize[k];
         suits = kgen_is_plain(fold->tiling.arrays[k].format) && columns->stride[k] == itemsize;
@@ -51,6 +53,29 @@ bool kgen_suits_blocks(const kgen_folding *fold)
             suits &= range->stride[k] == columns->extent * itemsize && columns[-1].stride[k] == size * itemsize;
     }
     return suits;
+}
+
+bool kgen_take_as_blocks(kgen_folding *fold)
+{
+    const kgen_signature *signature = &fold->kernel->signature;
+    if (suits_blocks(fold))
+        return true;
+    const bool is_short = fold->range.size <= kgen_min(signature->lanes / 2, LONGEST_GROUPED_ROW);
+    if (fold->kernel->finish || fold->slots.ndim > 1 || fold->range.ndim > 1 || !is_short)
+        return false;
+
+    // A scan's short rows are blocks of one column.
+    kgen_axis *storage = fold->storage;
+    storage[2] = *fold->range.axis;
+    fold->range.axis = &storage[2];
+    storage[1].extent = 1;
+    for (int k = 0; k < fold->tiling.operands; k++)
+        storage[1].stride[k] = signature->itemsize[k];
+    fold->slots.ndim = 2;
+    if (suits_blocks(fold))
+        return true;
+    fold->slots.ndim = 1;
+    return false;
 }
 
 // Narrow blocks are dense, so the last ones of a tile go through buffers in one piece.

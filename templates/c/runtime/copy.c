@@ -1,6 +1,6 @@
 #include "copy.h"
 
-#include "kgen/isa.h"
+#include "kgen/picks.h"
 
 typedef struct {
     int64_t extent, to, from;  // steps in bytes
@@ -164,4 +164,27 @@ void kgen_unpack(char *array, char *buffer, const kgen_box *box, kgen_format for
         swap_bytes(raw, n, stored);
     if (raw != array)
         copy_box(array, raw, box, stored, true);
+}
+
+void kgen_stream_rows(kgen_run to, const char *from, kgen_picks picks, int64_t bytes)
+{
+    const int64_t ahead = kgen_rows_ahead(bytes);
+    for (int64_t r = 0; r < picks.count; r++) {
+        const int64_t next = kgen_min(r + ahead, picks.count - 1);
+        const char *source = from + picks.offset[r], *coming = from + picks.offset[next];
+        char *row = kgen_row(to, r);
+
+        // Only whole lines are streamed. The one that a row shares with the next is asked for early.
+        const int64_t first = -(uintptr_t)row % 64, end = bytes - (bytes - first) % 64;
+        if (end < bytes)
+            kgen_prefetch_ahead(kgen_row(to, next), bytes - 1);
+        copy_bytes(row, source, first);
+        for (int64_t i = first; i < end; i += KGEN_VECTOR_BYTES) {
+            kgen_ask_ahead(source, coming, i - first, bytes);
+            kgen_stream_vector(row + i, source + i, KGEN_VECTOR_BYTES);
+        }
+        kgen_ask_for_end(coming, bytes);
+        copy_bytes(row + end, source + end, bytes - end);
+    }
+    kgen_stream_fence();
 }

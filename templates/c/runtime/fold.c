@@ -103,6 +103,24 @@ static bool cut_narrow_tiles(kgen_folding *fold, int64_t elements)
     return kgen_plan_overruns(&fold->tiling, lanes);
 }
 
+// Tries a vector for each short row. With several inputs and little to compute, that beats transposing each.
+static bool cut_short_rows(kgen_folding *fold)
+{
+    const kgen_signature *signature = &fold->kernel->signature;
+    const int64_t length = fold->range.size, lanes = signature->lanes;
+    const bool is_cheap = signature->inputs > 1 && signature->cost <= 3 * signature->inputs && lanes <= 16;
+    if (!fold->kernel->finish || !is_cheap || length >= lanes || 2 * length < lanes)
+        return false;
+    fold->by_rows = true;
+    fold->pads = false;
+    fold->variant = fold->kernel->rows;
+    fold->tiling.rows = &fold->slots;
+    fold->tiling.along = &fold->range;
+    kgen_cut(&fold->range, length, INT64_MAX);
+    kgen_cut(&fold->slots, MAX_SLOTS / 2, 64);
+    return kgen_plan_overruns(&fold->tiling, lanes);
+}
+
 static void plan_fold_tiles(kgen_folding *fold)
 {
     const int lead = fold->lead;
@@ -114,7 +132,7 @@ static void plan_fold_tiles(kgen_folding *fold)
     if (cut_fixed_tiles(fold, direct))
         return;
 
-    if (!range_is_inner && cut_narrow_tiles(fold, direct))
+    if (range_is_inner ? cut_short_rows(fold) : cut_narrow_tiles(fold, direct))
         return;
 
     // Vectors go along the inner axis, unless it is too short for them.
@@ -196,7 +214,7 @@ kgen_status kgen_fold(const kgen_fold_kernel *kernel, const kgen_array *arrays, 
     if (!kernel->ordered && fold.range.size)
         kgen_follow(&fold.range, fold.lead, fold.tiling.data);
     kgen_merge(&fold.range);
-    if (kgen_suits_blocks(&fold))
+    if (kgen_take_as_blocks(&fold))
         return kgen_blocks(&fold, workspace);
     return (kernel->finish ? kgen_reduce : kernel->start ? kgen_scan : kgen_rows)(&fold, workspace);
 }

@@ -26,7 +26,9 @@ void kgen_plan_fold(kgen_folding *fold);
 // kgen_fold lines up the arrays and, unless A or C is empty, goes on with one of these.
 typedef kgen_status kgen_fold_fn(kgen_folding *fold, kgen_workspace *workspace);
 kgen_fold_fn kgen_reduce, kgen_scan, kgen_rows, kgen_blocks;
-bool kgen_suits_blocks(const kgen_folding *fold);
+
+// Whether the layout suits kgen_blocks. If so, the last axis of the slots is then C.
+bool kgen_take_as_blocks(kgen_folding *fold);
 
 // The commonest small reduction needs no plan: the whole of one C-ordered array. Returns whether it was that.
 bool kgen_reduce_at_once(const kgen_fold_kernel *kernel, const kgen_array *arrays, uint64_t axes);

@@ -7,10 +7,9 @@ enum {
     STAGED_TILE_BYTES = 16 << 10,  // a buffer or two fit in the first cache level
     TRANSPOSED_ROW_BYTES = 4096,   // both ways, a transposed tile's rows are long enough to prefetch
     TRANSPOSED_ROWS = 64,
-    STREAMED_BYTES = 10 << 20,
     STREAMED_ROW_BYTES = 4096,
     FEW_ELEMENTS = 4096,
-    SHORT_ROW_VECTORS = 4,         // rows below this are joined into longer runs
+    SHORT_ROW_VECTORS = 8,         // rows below this are joined into longer runs
 };
 
 typedef struct {
@@ -112,8 +111,8 @@ static bool should_stream(const map_call *call)
     bool apart = true;
     for (int k = 0; k < out; k++)
         apart &= tiling->data[k] != tiling->data[out];
-    return call->rows.size * call->along.size * size >= STREAMED_BYTES && call->along.largest
-        * size >= STREAMED_ROW_BYTES
+    return call->rows.size * call->along.size * size >= KGEN_STREAMED_BYTES
+           && call->along.largest * size >= STREAMED_ROW_BYTES
            && !tiling->access[out].staged && misalignment % size == 0 && apart;
 }
 

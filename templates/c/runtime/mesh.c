@@ -13,6 +13,7 @@
 enum {
     BLOCK = KGEN_INDEX_BLOCK,  // offsets, and staged elements
     RUN_PART = 128,            // so much of an outer run stays in the cache between picks
+    STREAMED_ROW_BYTES = 512,
 };
 
 typedef struct {
@@ -28,6 +29,7 @@ typedef struct {
     mesh_axis axis[KGEN_MAX_AXES + 2];  // the loops, then the picked axis, then the run
     int loops, split;
     bool run_is_outer;  // to the picked axis
+    bool streams;
     int64_t tasks;
 } mesh_call;
 
@@ -84,7 +86,10 @@ static void call_kernel(const mesh_call *call, kgen_run data, kgen_picks picks, 
     if (!picks.row && (n == 1 || call->run_is_outer)) {
         kernel->elements(data, picks, value, n);
     } else if (data.step == size && value.step == size) {
-        kernel->rows(data, picks, value, n);
+        if (call->streams && n * size >= STREAMED_ROW_BYTES)
+            kgen_stream_rows(value, data.data, picks, n * size);
+        else
+            kernel->rows(data, picks, value, n);
     } else {
         for (int64_t part = call->run_is_outer ? RUN_PART : n; n > 0; n -= part) {
             kernel->strided(data, picks, value, kgen_min(n, part));
@@ -242,6 +247,8 @@ kgen_status kgen_mesh(const kgen_mesh_kernel *kernel, const kgen_array *data, co
     call.kernel = kernel;
     call.data = data;
     call.value = value;
+    call.streams = !kernel->writes && kgen_is_plain(value->format)
+                   && size * kernel->signature.itemsize[0] >= KGEN_STREAMED_BYTES;
     arrange_axes(&call, indices);
     const double moves = call.run_is_outer ? size : size / (double)call.axis[call.loops + 1].extent;
     const int threads = kgen_threads_for(INT64_MAX, 6 * moves + size * kernel->signature.itemsize[0] / 8);
