@@ -13,6 +13,7 @@
 enum {
     BLOCK = KGEN_INDEX_BLOCK,  // offsets, and staged elements
     RUN_PART = 128,            // so much of an outer run stays in the cache between picks
+    LONG_ROW_BYTES = 128 << 10,
     STREAMED_ROW_BYTES = 512,
 };
 
@@ -215,6 +216,14 @@ static void arrange_axes(mesh_call *call, const kgen_index *indices)
     call->axis[call->loops + 1] = run;
 }
 
+// Whether picks are dense in rows so long that only one at a time stays in the cache.
+static bool has_long_rows(const mesh_call *call, int threads)
+{
+    const mesh_axis *picked = &call->axis[call->loops], *run = picked + 1;
+    const int64_t bytes = picked->data_extent * kgen_max(picked->data_stride, -picked->data_stride);
+    return call->run_is_outer && run->extent >= 2 * threads && bytes >= LONG_ROW_BYTES && picked->extent >= bytes / 64;
+}
+
 // The outermost axis that is long enough to share evenly, or else the longest.
 static void choose_split(mesh_call *call, int threads)
 {
@@ -222,6 +231,10 @@ static void choose_split(mesh_call *call, int threads)
     const int64_t run_bytes = call->axis[run].extent * call->kernel->signature.itemsize[0];
     int64_t longest = 0;
     call->split = run;
+    if (has_long_rows(call, threads)) {
+        call->tasks = call->axis[run].extent;
+        return;
+    }
     for (int i = 0; i <= run && longest < 8 * threads; i++) {
         const int d = i >= picked && call->run_is_outer ? picked + run - i : i;
         const bool too_fine = d == run && !call->run_is_outer && run_bytes < 256 * threads;

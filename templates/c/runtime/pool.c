@@ -14,13 +14,14 @@ enum {
     WORK_PER_THREAD = 12000,  // instructions: a few times what handing over to a spinning thread costs
     WORK_TO_WAKE = 150000,    // likewise for waking one
     SPIN_NANOSECONDS = 200000,
+    SHORT_SHARE = 64,  // tasks: of a longer one, too little stays in the cache to be worth turning round for
 };
 
 // Each thread starts on its own share of the tasks, where its cache may still be warm, and then
 // helps with the others'.
 typedef struct {
     _Alignas(64) _Atomic int64_t next;
-    int64_t end;
+    int64_t first, end;
 } share;
 
 static struct {
@@ -36,6 +37,7 @@ static struct {
     _Atomic int64_t inside;
     int64_t jobs;
     int threads;
+    bool backwards;  // through each share, to start on what the job before has left in the thread's own cache
     kgen_task_fn *run;
     void *context;
     uint64_t float_mode;  // the caller's, so that it makes no difference which thread runs a task
@@ -95,7 +97,7 @@ static void take_tasks(int worker)
     for (int i = 0; i < pool.threads; i++) {
         share *mine = &pool.shares[(worker + i) % pool.threads];
         for (int64_t task; mine->next < mine->end && (task = mine->next++) < mine->end;)
-            pool.run(pool.context, task, worker);
+            pool.run(pool.context, pool.backwards ? mine->first + mine->end - 1 - task : task, worker);
     }
     kgen_stream_fence();
 }
@@ -181,11 +183,13 @@ void kgen_parallel_for(int64_t tasks, int threads, kgen_task_fn *run, void *cont
     if (pool.workers < threads - 1)
         start_workers(threads - 1);
     pool.threads = threads;
+    pool.backwards = !pool.backwards && tasks <= SHORT_SHARE * threads;
     pool.run = run;
     pool.context = context;
     pool.float_mode = kgen_float_mode();
     for (int i = 0; i < threads; i++) {
-        atomic_store_explicit(&pool.shares[i].next, tasks * i / threads, memory_order_relaxed);
+        pool.shares[i].first = tasks * i / threads;
+        atomic_store_explicit(&pool.shares[i].next, pool.shares[i].first, memory_order_relaxed);
         pool.shares[i].end = tasks * (i + 1) / threads;
     }
     pool.open = ++pool.jobs;

@@ -13,7 +13,7 @@ int kgen_threads_for(int64_t tasks, double work);
 // The same, if they were awake already.
 int kgen_most_threads(int64_t tasks, double work);
 
-// Runs the tasks 0 to tasks - 1 and returns when all are done. The calling thread takes part.
+// Runs the tasks 0 to tasks - 1, in any order, and returns when all are done. The calling thread takes part.
 // Where there are several tasks, they may store past the caches.
 void kgen_parallel_for(int64_t tasks, int threads, kgen_task_fn *run, void *context);
 
