@@ -14,7 +14,7 @@ from kgen import ops
 from kgen.fusion import ufuncs
 
 VIEWS = [(1, 1, 1), (3, 2, 1), (70, 10, 1), (5, 16, 1), (3, 33, 1), (9, 1100, 1), (2, 7, 3), (2, 99, 5), (2, 9, 300)]
-VIEWS += [(1, 1025, 20), (1, 140_001, 1), (0, 5, 1)]
+VIEWS += [(700, 777, 1), (1, 1025, 20), (1, 140_001, 1), (0, 5, 1)]
 
 
 def kernel_kinds(function, *args, **kwargs):
@@ -38,6 +38,20 @@ def test_row_kernels_in_every_kind_of_shape(fuse, name, dtype):
         expected = layer(*(array.astype(np.float64) for array in given)).astype(dtype)
         for first in (x, disguise(rng, x)):
             assert_close(fused(first, *given[1:]), expected, {"float64": 1e-11, "float32": 2e-5}.get(dtype, 2**-7))
+
+
+def test_a_row_written_late_has_its_own_values(fuse):
+    def mixed(x, scale):
+        t = np.tanh(x * scale)
+        e = np.exp(t - t.max(1, keepdims=True))
+        return e / e.sum(1, keepdims=True) + t, e * scale - x, e.sum(1)
+
+    rng = np.random.default_rng(0)
+    for shape in [(1, 70), (2, 70), (333, 77), (9, 3001)]:
+        x, scale = random(rng, "float32", shape), random(rng, "float32", (shape[0], 1))
+        assert kernel_kinds(mixed, x, scale) == ["row"]
+        for pair in zip(fuse(mixed)(x, scale), mixed(x, scale), strict=True):
+            assert_close(*pair, 2e-5)
 
 
 def log_sum_exp(x, axis):

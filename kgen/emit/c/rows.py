@@ -12,6 +12,8 @@ from kgen.spec.composite import RowProgram
 from kgen.spec.fields import MAX_OPERANDS
 from kgen.spec.graph import Function
 
+CHEAP = 12  # instructions
+
 
 def describe(kernel: Kernel, program: RowProgram, operands: list[Operand]) -> dict[str, Any]:
     stages = program.stages(most_kept=MAX_OPERANDS - len(operands))
@@ -28,7 +30,12 @@ def describe(kernel: Kernel, program: RowProgram, operands: list[Operand]) -> di
         values["read"] = print_function(Function({**each.fold.read.results, **each.kept}, {}))
         passes.append(values | {"title": each.title, "kept": [run for run in runs if run.name in each.kept]})
     headers = {header for body in own.values() for header in body.headers}
+    kept = runs[len(operands) :]
+    # Beside a costly pass a cheap write is nearly free, and its copies there add little to compile.
+    is_worth_trailing = stages.write.cost <= CHEAP < stages.passes[-1].fold.read.cost
     return own | {
+        "kept": kept,
+        "trails": bool(own["write"].results) and is_worth_trailing and len(runs + kept) <= MAX_OPERANDS,
         "passes": passes,
         "runs": runs,
         "along": [x for x in operands if x.number not in program.per_row],

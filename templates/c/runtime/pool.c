@@ -171,7 +171,7 @@ static void start_workers(int count)
     pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
-void kgen_parallel_for(int64_t tasks, int threads, kgen_task_fn *run, void *context)
+static void run_job(int64_t tasks, int threads, kgen_task_fn *run, void *context, bool may_turn)
 {
     if (threads == 1 || atomic_exchange(&pool.taken, true)) {
         for (int64_t task = 0; task < tasks; task++)
@@ -183,7 +183,7 @@ void kgen_parallel_for(int64_t tasks, int threads, kgen_task_fn *run, void *cont
     if (pool.workers < threads - 1)
         start_workers(threads - 1);
     pool.threads = threads;
-    pool.backwards = !pool.backwards && tasks <= SHORT_SHARE * threads;
+    pool.backwards = may_turn && !pool.backwards;
     pool.run = run;
     pool.context = context;
     pool.float_mode = kgen_float_mode();
@@ -202,4 +202,14 @@ void kgen_parallel_for(int64_t tasks, int threads, kgen_task_fn *run, void *cont
     pool.open = 0;
     kgen_wait_for(&pool.inside, 0);
     pool.taken = false;
+}
+
+void kgen_parallel_for(int64_t tasks, int threads, kgen_task_fn *run, void *context)
+{
+    run_job(tasks, threads, run, context, tasks <= SHORT_SHARE * threads);
+}
+
+void kgen_parallel_forwards(int64_t tasks, int threads, kgen_task_fn *run, void *context)
+{
+    run_job(tasks, threads, run, context, false);
 }

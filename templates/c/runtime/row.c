@@ -3,7 +3,9 @@
 #include "pool.h"
 
 enum {
-    ROWS_TILE_BYTES = 32 << 10,  // only the grain of the threads' work, unless it is staged
+    ROWS_TILE_BYTES = 128 << 10,       // a kernel overlaps the work on a tile's rows
+    SMALL_ROWS_TILE_BYTES = 32 << 10,  // if it is staged, or if threads would have too few to share
+    FEW_TILES = 16,
     COLUMNS_TILE_BYTES = 256 << 10,
     STAGED_COLUMNS_BYTES = 16 << 10,
     MAX_TILE_SLOTS = 1024,
@@ -72,10 +74,13 @@ static void plan_row_tiles(kgen_folding *fold)
     fold->tiling.along = fold->by_rows ? &fold->range : &fold->slots;
     fold->tiling.apart = fold->kernel->per_slot;
     kgen_cut(&fold->range, length, INT64_MAX);
-    if (fold->by_rows)
-        cut_row_tiles(fold, ROWS_TILE_BYTES, range_is_inner ? 1 : kgen_min(columns->extent, 4));
-    else if (cut_row_tiles(fold, COLUMNS_TILE_BYTES, 4 * lanes))
+    if (fold->by_rows) {
+        const int64_t fewest = range_is_inner ? 1 : kgen_min(columns->extent, 4);
+        if (cut_row_tiles(fold, ROWS_TILE_BYTES, fewest) || fold->slots.pieces < FEW_TILES)
+            cut_row_tiles(fold, SMALL_ROWS_TILE_BYTES, fewest);
+    } else if (cut_row_tiles(fold, COLUMNS_TILE_BYTES, 4 * lanes)) {
         cut_row_tiles(fold, STAGED_COLUMNS_BYTES, 4 * lanes);
+    }
 }
 
 kgen_status kgen_rows(kgen_folding *fold, kgen_workspace *workspace)
@@ -99,7 +104,7 @@ kgen_status kgen_rows(kgen_folding *fold, kgen_workspace *workspace)
     call.scratch = kgen_take_scratch(&fold->tiling, threads, 0, workspace);
     if (!call.scratch)
         return kgen_no_scratch(workspace);
-    kgen_parallel_for(fold->slots.pieces, threads, run_row_tile, &call);
+    kgen_parallel_forwards(fold->slots.pieces, threads, run_row_tile, &call);
     kgen_free_scratch(call.scratch, workspace);
     return KGEN_OK;
 }

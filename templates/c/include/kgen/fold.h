@@ -8,7 +8,8 @@
 // and bands are rows of a tile. Their lengths keep a float32 sum's error under 1e-6 of its terms.
 enum { KGEN_FOLD_BLOCK = 32, KGEN_FOLD_BAND = 8, KGEN_SCAN_BLOCK = 8, KGEN_SCAN_BAND = 4 };
 
-enum { KGEN_STRIP = 16 };  // vectors of columns that a row kernel takes through its passes together
+enum { KGEN_STRIP = 16 };             // vectors of columns that a row kernel takes through its passes together
+enum { KGEN_LONGEST_TRAILED = 128 };  // vectors of a row: the first cache level then holds its neighbours too
 
 // How many bytes early a row is asked for. Going across pays only for rows of so many vectors.
 enum { KGEN_AHEAD_ALONG = 2048, KGEN_AHEAD_ACROSS = 256, KGEN_WIDE_ROW = 16 };
@@ -36,6 +37,13 @@ KGEN_INLINE int64_t kgen_band_end(int64_t i, int64_t length)
 KGEN_INLINE char *kgen_cell(kgen_run run, int64_t row, int64_t column, int size)
 {
     return run.data + row * run.row_step + column * size;
+}
+
+KGEN_INLINE void kgen_swap(char **a, char **b)
+{
+    char *first = *a;
+    *a = *b;
+    *b = first;
 }
 
 // Makes the n rows of a dense matrix the columns of a buffer, and fills up its last vectors.
