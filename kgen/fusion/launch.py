@@ -24,6 +24,7 @@ class _View(NamedTuple):
     stored: Extents | None = None  # the shape that it is written in, if that is not its own
     shape: Extents | None = None  # None if it can be taken as it is
     axes: tuple[int | None, ...] = ()  # its axis for each of the kernel's, or None where it repeats
+    is_reshape: bool = False  # only axes of extent 1 come or go
 
     def of(self, memory: Sequence[Any]) -> Any:
         array = memory[self.place]
@@ -31,6 +32,8 @@ class _View(NamedTuple):
             array = device.viewed(array, self.stored, device.dense_strides(self.stored, array.dtype.itemsize))
         if self.shape is None:
             return array
+        if self.is_reshape and type(array) is np.ndarray:
+            return array.reshape(self.shape)
         return device.viewed(array, self.shape, [0 if axis is None else array.strides[axis] for axis in self.axes])
 
 
@@ -171,7 +174,8 @@ class Launch:
         in_order = all(axis in (0, position) for position, axis in enumerate(placement, -len(placement)))
         suits = in_order and (len(own) == len(domain) if exact else len(own) <= len(domain))
         stored = own if exact and isinstance(source.maker, Store) and source.maker.reshapes else None
-        return _View(self._place(source), stored, None if suits else shape, axes)
+        kept = [axis for axis in axes if axis is not None]
+        return _View(self._place(source), stored, None if suits else shape, axes, kept == sorted(kept))
 
     def _place(self, source: Source) -> int:
         if source.slot is not None and source.slot < self._count and hasattr(self._slots[source.slot], "shape"):
