@@ -15,11 +15,12 @@ from kgen.spec.model import Computation, Fold, Row
 from kgen.spec.programs import program_of
 from kgen.stamp import stamp
 
-COSTLY = 16  # from this many instructions on, a map's loop is not worth a copy for each layout
+COSTLY = 16  # instructions: such a loop outlasts its loads, and a map's is not worth a copy for each layout
 
 
 def kernel_source(catalog: Catalog, kernel: Kernel) -> str:
     values = _describe(catalog, kernel)
+    values["costly"] = values["cost"] >= COSTLY
     body = render(names.template(kernel), kernel=kernel, spec=kernel.spec, summary=names.summary(kernel), **values)
     return stamp(f"c/{kernel.path}", names.origin(kernel), wrap(body))
 
@@ -48,5 +49,4 @@ def _describe(catalog: Catalog, kernel: Kernel) -> dict[str, Any]:
         "headers": sorted(body.headers),
         "widest": max(body.widest, body.least_widest, *(x.lane.size for x in operands)),
         "cost": program.function.cost,
-        "costly": program.function.cost >= COSTLY,
     }
