@@ -193,7 +193,10 @@ def exact(mode, *operands):
     dtype = operands[0].dtype
     wide = np.longdouble if dtype == np.float64 else np.float64
     with np.errstate(all="ignore"):
-        result = np.asarray(mode.function(*(x.astype(wide if mode.ulps else working(dtype)) for x in operands)))
+        # The product quiets a signalling NaN, for which NumPy's pow(1, NaN) is 1 on some CPUs and NaN on others.
+        result = np.asarray(
+            mode.function(*(x.astype(wide) * 1 if mode.ulps else x.astype(working(dtype)) for x in operands))
+        )
         return result if mode.ulps or result.dtype == bool else result.astype(dtype)
 
 
