@@ -1,6 +1,7 @@
 """Runs a recording's steps on arrays of certain shapes, on the host or on a device."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +26,7 @@ class _View(NamedTuple):
     shape: Extents | None = None  # None if it can be taken as it is
     axes: tuple[int | None, ...] = ()  # its axis for each of the kernel's, or None where it repeats
     is_reshape: bool = False  # only axes of extent 1 come or go
+    ndim: int | None = None  # of the array, as it is stored
 
     def of(self, memory: Sequence[Any]) -> Any:
         array = memory[self.place]
@@ -36,6 +38,12 @@ class _View(NamedTuple):
             return array.reshape(self.shape)
         return device.viewed(array, self.shape, [0 if axis is None else array.strides[axis] for axis in self.axes])
 
+    def without(self, folded: set[int]) -> "_View":
+        """The C runtime takes a result that lacks just the folded axes as it is."""
+        order = iter(range(len(self.axes)))
+        lacks_them = self.axes == tuple(None if axis in folded else next(order) for axis in range(len(self.axes)))
+        return self._replace(shape=None) if lacks_them and self.ndim == len(self.axes) - len(folded) else self
+
 
 class _Bound(NamedTuple):
     kernel: Kernel
@@ -43,6 +51,8 @@ class _Bound(NamedTuple):
     mask: int  # has a bit for each axis of B
     inputs: list[_View]
     outputs: list[_View]
+    host_operands: Callable[[Sequence[Any]], tuple[Any, ...]]  # from a call's list of arrays
+    plans: dict[tuple[np.dtype | None, ...], Plan]  # for the dtypes in `out=`
 
 
 class Launch:
@@ -56,14 +66,15 @@ class Launch:
         self.steps = [self._bind(step) for step in recording.steps]
         self._results = [self._places[source] for source in recording.results]
         self._container = recording.container
-        self._plans: dict[tuple[object, ...], Plan] = {}
         self.on_device = device.is_used(name, [*slots[:count], *self._fixed], [])
         self._slots = ()
 
     def __call__(self, arguments: Sequence[Any], out: Any) -> Any:
         memory = [*arguments, *self._fixed]
         if out is None and not self.on_device:
-            self._run_on_host(memory)
+            self._run_on_host(memory, ())
+            if not self._container:
+                return x if (x := memory[self._results[0]]).ndim else x[()]
             results = [x if (x := memory[place]).ndim else x[()] for place in self._results]
         else:
             results = self._run_checked(memory, out)
@@ -96,30 +107,31 @@ class Launch:
         if on_device:
             self._run_on_device(memory, late)
         else:
-            self._run_on_host(memory)
+            self._run_on_host(memory, tuple(x if x is None else x.dtype for x in map(memory.__getitem__, targets)))
             for place, target in late.items():
                 np.copyto(target, memory[place])
         if out is None:
             return [memory[place].owner for place in self._results]
         return list(out) if isinstance(out, tuple | list) else [out]
 
-    def _run_on_host(self, memory: list[Any]) -> None:
-        for number, step in enumerate(self.steps):
+    def _run_on_host(self, memory: list[Any], given: tuple[np.dtype | None, ...]) -> None:
+        for step in self.steps:
             for view in step.outputs:
                 if memory[view.place] is None:
                     shape, dtype, like = self._made[view.place]
                     memory[view.place] = (
                         np.empty(shape, dtype) if like is None else arrays.empty_like(memory[like], dtype)
                     )
-            inputs, outputs = [view.of(memory) for view in step.inputs], [view.of(memory) for view in step.outputs]
-            key = (number, *[array.dtype for array in outputs])
-            plan = self._plans.get(key) or self._plans.setdefault(key, self._plan(step, inputs, outputs))
-            arrays.run(self._name, plan, inputs, outputs)
+            operands = step.host_operands(memory)
+            plan = step.plans.get(given) or step.plans.setdefault(given, self._plan(step, operands))
+            if plan.run(plan.address, id(operands)):
+                arrays.run(self._name, plan, operands[: len(step.inputs)], operands[len(step.inputs) :])
 
-    def _plan(self, step: _Bound, inputs: Sequence[Any], outputs: Sequence[Any]) -> Plan:
+    def _plan(self, step: _Bound, operands: Sequence[Any]) -> Plan:
         library, program = self._library, self._library.program(step.kernel)
-        taken = zip((array.dtype for array in inputs), program.inputs.values(), strict=True)
-        made = zip((array.dtype for array in outputs), program.outputs.values(), strict=True)
+        dtypes, count = [array.dtype for array in operands], len(step.inputs)
+        taken = zip(dtypes[:count], program.inputs.values(), strict=True)
+        made = zip(dtypes[count:], program.outputs.values(), strict=True)
         binding = library.bind(step.kernel, taken, made, axes=step.mask)
         return Plan(
             library.runtime.map if isinstance(step.kernel.spec, Elemwise) else library.runtime.fold, binding, ()
@@ -165,7 +177,9 @@ class Launch:
         length = int(np.prod([shape[axis] for axis in step.axes]))
         if isinstance(kernel.spec, Reduce) and self._library.program(kernel).read.uses("index"):
             kernel = kernel._replace(long=not 0 < length <= SHORT_LIMIT)
-        return _Bound(kernel, shape, sum(1 << axis + len(shape) for axis in step.axes), inputs, outputs)
+        axes = {axis + len(shape) for axis in step.axes}
+        on_host = _picker([*inputs, *(view.without(axes) for view in outputs)])
+        return _Bound(kernel, shape, sum(1 << axis for axis in axes), inputs, outputs, on_host, {})
 
     def _view(self, source: Source, placement: Placement, domain: Extents, own: Extents, *, exact: bool) -> _View:
         """With `exact` it has as many axes as the kernel. Else broadcasting supplies the first ones."""
@@ -175,7 +189,7 @@ class Launch:
         suits = in_order and (len(own) == len(domain) if exact else len(own) <= len(domain))
         stored = own if exact and isinstance(source.maker, Store) and source.maker.reshapes else None
         kept = [axis for axis in axes if axis is not None]
-        return _View(self._place(source), stored, None if suits else shape, axes, kept == sorted(kept))
+        return _View(self._place(source), stored, None if suits else shape, axes, kept == sorted(kept), len(own))
 
     def _place(self, source: Source) -> int:
         if source.slot is not None and source.slot < self._count and hasattr(self._slots[source.slot], "shape"):
@@ -193,6 +207,12 @@ class Launch:
                 is_free = len(shape) > 1 and not (isinstance(source.maker, Store) and source.maker.reshapes)
                 self._made[place] = shape, source.dtype.numpy, next(alike, None) if is_free else None
         return self._places[source]
+
+
+def _picker(views: Sequence[_View]) -> Callable[[Sequence[Any]], tuple[Any, ...]]:
+    if len(views) > 1 and all(view.stored is None and view.shape is None for view in views):
+        return itemgetter(*(view.place for view in views))
+    return lambda memory: tuple([view.of(memory) for view in views])
 
 
 def _axes(placement: Placement, ndim: int) -> tuple[int | None, ...]:

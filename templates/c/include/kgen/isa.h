@@ -65,15 +65,15 @@ KGEN_INLINE void kgen_prefetch_ahead(const char *from, int64_t bytes)
     __builtin_prefetch((const void *)((uintptr_t)from + bytes));
 }
 
-// How early a loop that does little but load should ask for its bytes. AMD's prefetcher keeps up with
-// such a loop, and requests that run ahead of it slow it down.
-KGEN_INLINE int64_t kgen_ahead_if_quick(int64_t usual)
+// Whether the CPU keeps up by itself with a loop that does little but load. AMD's do, and requests that
+// run ahead of their prefetcher slow it down.
+KGEN_INLINE bool kgen_prefetcher_keeps_up(void)
 {
 #if defined(__x86_64__)
-    if (__builtin_cpu_is("amd"))
-        return 256;
+    return __builtin_cpu_is("amd");
+#else
+    return false;
 #endif
-    return usual;
 }
 
 // Stores a vector at an address that is a multiple of its size, past the caches where the CPU can.

@@ -7,7 +7,7 @@
 enum { KGEN_CHUNK = 128 };
 
 // The CPU's own prefetcher stops at each page, so a loop asks for its operands this many bytes early.
-enum { KGEN_AHEAD = 4096 };
+enum { KGEN_AHEAD = 4096, KGEN_JUST_AHEAD = 256 };
 
 KGEN_INLINE kgen_run kgen_dense(char *data, int size) { return (kgen_run){data, size, 0}; }
 KGEN_INLINE kgen_run kgen_from_row(kgen_run run, int64_t row) { return (kgen_run){kgen_row(run, row), run.step, 0}; }
