@@ -2,6 +2,8 @@
 
 enum {
     DIRECT_TILE_BYTES = 128 << 10,  // a scan's second pass finds it in the second cache level
+    LARGEST_TILE_BYTES = 1 << 20,   // a reduction has no second pass, so its tiles grow once there are plenty
+    PLENTY_OF_TILES = 48,
     STAGED_TILE_BYTES = 16 << 10,
     MAX_SLOTS = 2048,
     TILE_WORTH = 1024,    // elements: fewer are quicker to stage together than to hand over apart
@@ -121,12 +123,20 @@ static bool cut_short_rows(kgen_folding *fold)
     return kgen_plan_overruns(&fold->tiling, lanes);
 }
 
+static int64_t direct_tile_elements(const kgen_folding *fold)
+{
+    const kgen_signature *signature = &fold->kernel->signature;
+    const int64_t part = fold->kernel->finish ? fold->slots.size * fold->range.size / PLENTY_OF_TILES : 0;
+    return kgen_max(kgen_elements_in(signature, DIRECT_TILE_BYTES),
+                    kgen_min(part, kgen_elements_in(signature, LARGEST_TILE_BYTES)));
+}
+
 static void plan_fold_tiles(kgen_folding *fold)
 {
     const int lead = fold->lead;
     const kgen_signature *signature = &fold->kernel->signature;
     const kgen_axis *columns = kgen_last_axis(&fold->slots);
-    const int64_t direct = kgen_elements_in(signature, DIRECT_TILE_BYTES), length = fold->range.size;
+    const int64_t direct = direct_tile_elements(fold), length = fold->range.size;
     const bool range_is_inner = kgen_distance(kgen_last_axis(&fold->range), lead) <= kgen_distance(columns, lead);
     fold->by_rows = range_is_inner;
     if (cut_fixed_tiles(fold, direct))

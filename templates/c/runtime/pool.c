@@ -14,6 +14,7 @@ enum {
     WORK_PER_THREAD = 12000,  // instructions: a few times what handing over to a spinning thread costs
     WORK_TO_WAKE = 150000,    // likewise for waking one
     SPIN_NANOSECONDS = 200000,
+    BATCHES = 4,       // of what is left of a share, a thread claims one in so many
     SHORT_SHARE = 64,  // tasks: of a longer one, too little stays in the cache to be worth turning round for
 };
 
@@ -92,13 +93,22 @@ void kgen_wait_for(_Atomic int64_t *value, int64_t wanted)
     }
 }
 
+// Each claim stalls the loads in flight, so tasks are claimed in batches, which shrink towards the end.
+static void work_off(share *mine, int worker)
+{
+    for (int64_t left; (left = mine->end - mine->next) > 0;) {
+        const int64_t batch = (left + BATCHES - 1) / BATCHES, first = atomic_fetch_add(&mine->next, batch);
+        const int64_t count = kgen_min(batch, mine->end - first);
+        const int64_t start = pool.backwards ? mine->first + mine->end - first - count : first;
+        for (int64_t task = start; task < start + count; task++)
+            pool.run(pool.context, task, worker);
+    }
+}
+
 static void take_tasks(int worker)
 {
-    for (int i = 0; i < pool.threads; i++) {
-        share *mine = &pool.shares[(worker + i) % pool.threads];
-        for (int64_t task; mine->next < mine->end && (task = mine->next++) < mine->end;)
-            pool.run(pool.context, pool.backwards ? mine->first + mine->end - 1 - task : task, worker);
-    }
+    for (int i = 0; i < pool.threads; i++)
+        work_off(&pool.shares[(worker + i) % pool.threads], worker);
     kgen_stream_fence();
 }
 
