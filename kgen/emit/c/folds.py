@@ -66,6 +66,7 @@ def describe(kernel: Kernel, program: FoldProgram, least_widest: int = 1) -> dic
         "has_append": bodies["append"] != bodies["apply"],
         "then": "append" if bodies["append"] != bodies["apply"] else "apply",
         "commutative": commutative,
+        "is_periodic": commutative and not kernel.reverse,
         "chooses": choice is not None,
         "folds_lanes": choice is not None or (program.carries and not commutative),
         "in_blocks": program.carries,

@@ -13,11 +13,13 @@ enum {
     SMALLEST_NARROW_BLOCK = 12,  // a vector for each row of less wastes more than a transposition costs
     MOST_GROUPED = 6,            // short blocks that share a vector, which takes a load for each
     LARGEST_NARROW_SCAN = 1 << 15,
-    LONGEST_GROUPED_ROW = 8,
+    LONGEST_PERIODIC_ROW = 16,   // vectors
+    MOST_QUICK_LANES = 16,       // to shuffle by numbers that are not constants
 };
 
 typedef struct {
     kgen_folding *fold;
+    kgen_blocks_fn *run;
     char *scratch;
     int64_t spilling;      // how many blocks at a tile's end would overrun it
     int64_t buffer_bytes;  // for each operand of those, and for a reduction's results
@@ -28,23 +30,36 @@ static int tiled_operands(const kgen_fold_kernel *kernel)
     return kernel->signature.inputs + (kernel->finish ? 0 : kernel->signature.outputs);
 }
 
+// A reduction ends each periodic block with a fold of its lanes, which a small one doesn't repay.
+static bool is_periodic(const kgen_folding *fold)
+{
+    const kgen_fold_kernel *kernel = fold->kernel;
+    const int64_t columns = kgen_last_axis(&fold->slots)->extent, lanes = kernel->signature.lanes;
+    const int64_t vectors = !kernel->finish ? 1 : kgen_is_light(kernel) ? 2 : 8;
+    const int64_t widest = (kernel->finish ? lanes : kgen_min(lanes, MOST_QUICK_LANES)) / 2;
+    return kernel->periodic_blocks && columns <= widest && columns * fold->range.size > vectors * lanes;
+}
+
 static bool suits_blocks(const kgen_folding *fold)
 {
     const kgen_fold_kernel *kernel = fold->kernel;
     const kgen_axis *columns = kgen_last_axis(&fold->slots), *range = fold->range.axis;
-    const int64_t size = columns->extent * range->extent;
-    const bool is_narrow = columns->extent < kernel->signature.lanes;
+    const int64_t size = columns->extent * range->extent, lanes = kernel->signature.lanes;
+    const bool is_narrow = columns->extent < lanes;
     const bool are_many = fold->slots.ndim == 2;
     const bool fills_alone = size >= SMALLEST_NARROW_BLOCK && kgen_fills_enough_lanes(fold);
     const bool fills_with_a_group = range->extent <= SHORT_BLOCK / (kernel->signature.cost > 3 ? 1 : 2)
-        && kernel->signature.lanes <= MOST_GROUPED * columns->extent;
+        && lanes <= MOST_GROUPED * columns->extent;
+    const bool shares_vectors = fills_with_a_group || kgen_is_tiny_block(range->extent, columns->extent, (int)lanes);
     bool suits = kernel->blocks && fold->slots.ndim <= 2 && fold->range.ndim == 1 && size > 0;
     if (!is_narrow)
         suits &= range->extent <= SHORT_BLOCK || (are_many && size <= LARGEST_BLOCK);
+    else if (is_periodic(fold))
+        suits &= are_many && size <= LARGEST_BLOCK;
     else if (kernel->finish)
-        suits &= are_many && (fills_with_a_group || (fills_alone && size <= LARGEST_BLOCK));
+        suits &= are_many && (shares_vectors || (fills_alone && size <= LARGEST_BLOCK));
     else
-        suits &= are_many && (size <= kernel->signature.lanes
+        suits &= are_many && (size <= lanes
                               || (size >= SMALLEST_NARROW_BLOCK && size <= LARGEST_NARROW_SCAN && !kernel->reverse));
     for (int k = 0; suits && k < tiled_operands(kernel); k++) {
         const int itemsize = kernel->signature.itemsize[k];
@@ -55,16 +70,25 @@ static bool suits_blocks(const kgen_folding *fold)
     return suits;
 }
 
+static bool has_short_rows(const kgen_folding *fold)
+{
+    const int lanes = fold->kernel->signature.lanes;
+    if (fold->kernel->finish)
+        return kgen_is_tiny_block(fold->range.size, 1, lanes);
+    if (lanes > MOST_QUICK_LANES)
+        return fold->range.size <= MOST_QUICK_LANES;
+    return fold->range.size <= (fold->kernel->periodic_blocks ? LONGEST_PERIODIC_ROW : 1) * lanes;
+}
+
 bool kgen_take_as_blocks(kgen_folding *fold)
 {
     const kgen_signature *signature = &fold->kernel->signature;
     if (suits_blocks(fold))
         return true;
-    const bool is_short = fold->range.size <= kgen_min(signature->lanes / 2, LONGEST_GROUPED_ROW);
-    if (fold->kernel->finish || fold->slots.ndim > 1 || fold->range.ndim > 1 || !is_short)
+    if (!fold->kernel->blocks || fold->slots.ndim > 1 || fold->range.ndim > 1 || !has_short_rows(fold))
         return false;
 
-    // A scan's short rows are blocks of one column.
+    // Short rows are blocks of one column.
     kgen_axis *storage = fold->storage;
     storage[2] = *fold->range.axis;
     fold->range.axis = &storage[2];
@@ -89,7 +113,7 @@ static void run_spilling(const blocks_call *call, char *scratch, kgen_tile *tile
         if (k < kernel->signature.inputs)
             memcpy(tile->run[k].data, place[k], count * steps[k]);
     }
-    kernel->blocks(tile, count, steps);
+    call->run(tile, count, steps);
     for (int k = kernel->signature.inputs; k < tiled_operands(kernel); k++)
         memcpy(place[k], tile->run[k].data, count * steps[k]);
 }
@@ -111,7 +135,7 @@ static int64_t run_direct(const blocks_call *call, const kgen_piece *piece, kgen
             return 0;
         in_place.run[k].data = fold->tiling.data[k] + piece->offset[k];
     }
-    fold->kernel->blocks(&in_place, direct, steps);
+    call->run(&in_place, direct, steps);
     for (int k = 0; k < signature->inputs; k++)
         tile->run[k].data += direct * steps[k];
     return direct;
@@ -142,7 +166,7 @@ static void run_blocks(void *context, int64_t task, int worker)
         steps[k] = k < tiled ? slots->axis->stride[k] : tile.slots * signature->itemsize[k];
     }
     const int64_t direct = run_direct(call, &piece, &tile, count, steps), buffered = count - direct - spilling;
-    fold->kernel->blocks(&tile, buffered, steps);
+    call->run(&tile, buffered, steps);
     if (spilling) {
         for (int k = 0; k < operands; k++)
             tile.run[k].data += buffered * steps[k];
@@ -169,7 +193,11 @@ kgen_status kgen_blocks(kgen_folding *fold, kgen_workspace *workspace)
     for (int k = 0; k < fold->tiling.operands; k++)
         fold->tiling.access[k] = (kgen_access){.step = signature->itemsize[k]};
 
-    blocks_call call = {.fold = fold, .spilling = columns < lanes ? kgen_ceil_div(lanes, columns * length) : 0};
+    blocks_call call = {.fold = fold, .run = fold->kernel->blocks};
+    if (is_periodic(fold))
+        call.run = fold->kernel->periodic_blocks;
+    else if (columns < lanes)
+        call.spilling = kgen_ceil_div(lanes, columns * length);
     const int64_t buffered = kgen_max(call.spilling * columns * length, fold->kernel->finish ? fold->slots.largest : 0);
     call.buffer_bytes = kgen_round_up((buffered + 2 * lanes) * 8, 64);
     kgen_plan_scratch(&fold->tiling, (fold->tiling.operands + 1) * call.buffer_bytes);

@@ -1,5 +1,7 @@
 #include "fold.h"
 
+#include "kgen/isa.h"
+
 enum {
     DIRECT_TILE_BYTES = 128 << 10,  // a scan's second pass finds it in the second cache level
     LARGEST_TILE_BYTES = 1 << 20,   // a reduction has no second pass, so its tiles grow once there are plenty
@@ -58,6 +60,18 @@ static bool cut_tiles(kgen_folding *fold, int64_t elements)
     return kgen_plan_access(&fold->tiling, KGEN_CONTIGUOUS, fold->pads ? lanes : 0);
 }
 
+// Plans to take the tiles in place, and returns whether their rows of so many elements follow each other at once.
+static bool take_dense_tiles(kgen_folding *fold, int64_t row)
+{
+    fold->pads = false;
+    fold->tiling.rows = fold->by_rows ? &fold->slots : &fold->range;
+    fold->tiling.along = fold->by_rows ? &fold->range : &fold->slots;
+    bool dense = !kgen_plan_access(&fold->tiling, KGEN_CONTIGUOUS, 0);
+    for (int k = 0; k < fold->tiling.operands && fold->tiling.rows->size > 1; k++)
+        dense &= fold->tiling.access[k].row_step == row * fold->kernel->signature.itemsize[k];
+    return dense;
+}
+
 // Tries the kernel's variant with constant extents, which takes C-ordered arrays in place.
 static bool cut_fixed_tiles(kgen_folding *fold, int64_t elements)
 {
@@ -78,14 +92,21 @@ static bool cut_fixed_tiles(kgen_folding *fold, int64_t elements)
     kgen_cut(range, kernel->B ? kernel->B : kgen_max(16, elements / (fold->by_rows ? 1 : slots->largest)), INT64_MAX);
     if (fold->by_rows)
         kgen_cut(slots, kgen_min(MAX_SLOTS, kgen_max(1, elements / range->largest)), 64);
-    fold->pads = false;
-    fold->tiling.rows = fold->by_rows ? slots : range;
-    fold->tiling.along = fold->by_rows ? range : slots;
-    bool dense = !kgen_plan_access(&fold->tiling, KGEN_CONTIGUOUS, 0);
-    const int64_t row = fold->by_rows ? range->size : columns;
-    for (int k = 0; k < fold->tiling.operands && fold->tiling.rows->size > 1; k++)
-        dense &= fold->tiling.access[k].row_step == row * kernel->signature.itemsize[k];
-    return dense;
+    return take_dense_tiles(fold, fold->by_rows ? range->size : columns);
+}
+
+// Tries a long, narrow block as one run.
+static bool cut_periodic_tiles(kgen_folding *fold, int64_t elements)
+{
+    const kgen_signature *signature = &fold->kernel->signature;
+    const int64_t columns = kgen_last_axis(&fold->slots)->extent;
+    const int64_t widest = fold->kernel->finish ? signature->lanes / 2 : signature->lanes - 1;
+    fold->variant = fold->kernel->periodic;
+    if (!fold->variant.fold || columns > widest || fold->range.size < LONG_RANGE)
+        return false;
+    kgen_cut(&fold->slots, columns, 0);
+    kgen_cut(&fold->range, elements / columns, INT64_MAX);
+    return take_dense_tiles(fold, columns);
 }
 
 // Tries a vector for each row of a long, narrow block.
@@ -105,13 +126,13 @@ static bool cut_narrow_tiles(kgen_folding *fold, int64_t elements)
     return kgen_plan_overruns(&fold->tiling, lanes);
 }
 
-// Tries a vector for each short row. With several inputs and little to compute, that beats transposing each.
+// Tries a vector for each short row. With little to compute, that beats transposing.
 static bool cut_short_rows(kgen_folding *fold)
 {
     const kgen_signature *signature = &fold->kernel->signature;
     const int64_t length = fold->range.size, lanes = signature->lanes;
-    const bool is_cheap = signature->inputs > 1 && signature->cost <= 3 * signature->inputs && lanes <= 16;
-    if (!fold->kernel->finish || !is_cheap || length >= lanes || 2 * length < lanes)
+    const bool loads_enough = signature->inputs > 1 || 8 * length * signature->itemsize[0] >= 5 * KGEN_VECTOR_BYTES;
+    if (!kgen_is_light(fold->kernel) || !loads_enough || lanes > 16 || length >= lanes || 2 * length < lanes)
         return false;
     fold->by_rows = true;
     fold->pads = false;
@@ -142,13 +163,13 @@ static void plan_fold_tiles(kgen_folding *fold)
     if (cut_fixed_tiles(fold, direct))
         return;
 
-    if (range_is_inner ? cut_short_rows(fold) : cut_narrow_tiles(fold, direct))
+    if (range_is_inner ? cut_short_rows(fold) : cut_periodic_tiles(fold, direct) || cut_narrow_tiles(fold, direct))
         return;
 
     // Vectors go along the inner axis, unless it is too short for them.
     if (range_is_inner)
         fold->by_rows = length >= signature->lanes
-            && (length >= 2 * signature->lanes || fold->slots.size < signature->lanes);
+            && (length >= 2 * signature->lanes || kgen_is_light(fold->kernel) || fold->slots.size < signature->lanes);
     else
         fold->by_rows = columns->extent < signature->lanes && length >= kgen_max(LONG_RANGE, signature->lanes);
     fold->transposes = fold->by_rows != range_is_inner;

@@ -46,6 +46,12 @@ static inline bool kgen_needs_split(const kgen_folding *fold, int64_t few)
     return fold->slots.pieces < few && fold->range.pieces > 1;
 }
 
+// Whether a reduction is so light that joining lanes costs it less than a transposition.
+static inline bool kgen_is_light(const kgen_fold_kernel *kernel)
+{
+    return kernel->finish && !kernel->ordered && kernel->signature.cost <= 3 * kernel->signature.inputs;
+}
+
 // Whether a reduction of a C that is narrower than a vector wastes less on idle lanes than on a transposition.
 static inline bool kgen_fills_enough_lanes(const kgen_folding *fold)
 {

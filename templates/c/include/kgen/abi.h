@@ -55,7 +55,7 @@ typedef struct {
 // A slot is one (a, c) of an (A, B, C) view: the place of one state. A tile is a range of B for
 // some slots, with contiguous rows. For a `rows` variant a row is one slot's range; for `columns`
 // it is all slots at one b. A row has at least `lanes` elements, except in `fixed` variants, and in
-// `rows` of a reduction of several inputs, which overruns a shorter one.
+// `rows` of a reduction, which overruns a shorter one.
 typedef struct {
     kgen_run run[KGEN_MAX_OPERANDS];
     int64_t slots;
@@ -68,6 +68,16 @@ typedef struct {
 // States lie in whole vectors, in the order of their slots. Where `slots` isn't a multiple of
 // `lanes`, the last vector of `columns` holds the last `lanes` slots, some for the second time.
 typedef void kgen_tile_fn(const kgen_tile *tile, void *states);
+
+// Folds or scans `count` tiles of columns with the whole of B, which lie steps[k] bytes apart, and writes a
+// reduction's results densely, as `finish` does.
+typedef void kgen_blocks_fn(const kgen_tile *tile, int64_t count, const int64_t *steps);
+
+// Whether a reduction picks the rows of several such dense blocks out of a pair of vectors.
+static inline bool kgen_is_tiny_block(int64_t length, int64_t slots, int lanes)
+{
+    return length > 1 && length <= 5 && length * slots <= lanes;
+}
 
 typedef struct {
     kgen_tile_fn *fold;  // folds the tile into the states
@@ -94,9 +104,11 @@ typedef struct {
 
     bool short_positions;  // B must be from 1 to INT32_MAX
 
-    // Folds or scans `count` tiles with the whole of B, which lie steps[k] bytes apart, and writes a
-    // reduction's results densely, as `finish` does. It overruns rows that are shorter than a vector.
-    void (*blocks)(const kgen_tile *tile, int64_t count, const int64_t *steps);
+    kgen_blocks_fn *blocks;  // it overruns rows that are shorter than a vector, which must be dense
+
+    // Optional, for dense tiles of columns with fewer slots than `lanes` and at least as many elements.
+    kgen_variant periodic;
+    kgen_blocks_fn *periodic_blocks;
 } kgen_fold_kernel;
 
 // ---- diag ----

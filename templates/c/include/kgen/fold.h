@@ -7,7 +7,9 @@
 // How much is summed in the working type before it joins a total: blocks are vectors along a row,
 // and bands are rows of a tile. Their lengths keep a float32 sum's error under 1e-6 of its terms.
 enum { KGEN_FOLD_BLOCK = 32, KGEN_FOLD_BAND = 8, KGEN_SCAN_BLOCK = 8, KGEN_SCAN_BAND = 4 };
+enum { KGEN_LONGEST_BAND = KGEN_FOLD_BAND * 3 / 2 };
 
+enum { KGEN_SHORT_ROW = 8 };          // vectors of a row that is folded beside three others
 enum { KGEN_STRIP = 16 };             // vectors of columns that a row kernel takes through its passes together
 enum { KGEN_LONGEST_TRAILED = 128 };  // vectors of a row: the first cache level then holds its neighbours too
 
@@ -31,7 +33,7 @@ KGEN_INLINE int64_t kgen_block_end(int64_t i, int64_t length)
 // Where the band that starts at i ends. A few rows left over join it.
 KGEN_INLINE int64_t kgen_band_end(int64_t i, int64_t length)
 {
-    return length - i <= KGEN_FOLD_BAND * 3 / 2 ? length : i + KGEN_FOLD_BAND;
+    return length - i <= KGEN_LONGEST_BAND ? length : i + KGEN_FOLD_BAND;
 }
 
 KGEN_INLINE char *kgen_cell(kgen_run run, int64_t row, int64_t column, int size)
