@@ -15,6 +15,10 @@ from kgen.toolchain.errors import BuildError, NoCompilerError
 # Integers wrap, and floats round exactly where the source says.
 FLAGS = ("-std=c11", "-O2", "-fPIC", "-fwrapv", "-ffp-contract=off", "-fno-math-errno", "-pipe")
 
+# Compilers that run side by side weigh together about as much as one. A first call then waits less for
+# its kernel, whose rendering and compiling can only use one core.
+_NICENESS = 5
+
 INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*"([^"]+)"', re.MULTILINE)
 
 
@@ -130,12 +134,15 @@ def _run(commands: Sequence[Sequence[str]], folder: str) -> list[str]:
                     stdin=subprocess.DEVNULL,
                     stdout=subprocess.PIPE,
                     stderr=subprocess.STDOUT,
-                    start_new_session=True,
+                    process_group=0,
                 )
             except OSError as error:
                 raise BuildError(f"cannot run {command[0]}: {error}; set CC to GCC or Clang") from None
             processes.append(stack.enter_context(process))
             stack.callback(stop, process)
+            if len(commands) > 1:
+                with suppress(OSError):
+                    os.setpriority(os.PRIO_PGRP, process.pid, os.getpriority(os.PRIO_PROCESS, 0) + _NICENESS)
         outputs = [process.communicate()[0].decode(errors="replace") for process in processes]
     for command, process, output in zip(commands, processes, outputs, strict=True):
         if process.returncode:
