@@ -7,7 +7,14 @@
 enum { KGEN_CHUNK = 128 };
 
 // The CPU's own prefetcher stops at each page, so a loop asks for its operands this many bytes early.
-enum { KGEN_AHEAD = 4096, KGEN_JUST_AHEAD = 256 };
+enum { KGEN_AHEAD = 4096 };
+
+// The same for a loop that does little but load from so many arrays. Copying just one through memory
+// leaves room for early requests on any CPU.
+KGEN_INLINE int64_t kgen_ahead_if_quick(int arrays, bool streams)
+{
+    return kgen_prefetcher_keeps_up() && !(streams && arrays == 1) ? 256 : KGEN_AHEAD;
+}
 
 KGEN_INLINE kgen_run kgen_dense(char *data, int size) { return (kgen_run){data, size, 0}; }
 KGEN_INLINE kgen_run kgen_from_row(kgen_run run, int64_t row) { return (kgen_run){kgen_row(run, row), run.step, 0}; }
