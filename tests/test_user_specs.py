@@ -117,6 +117,35 @@ def test_scans_of_blocks_that_share_a_vector(load, flags, dtype):
         assert_same(digits(x, axis=1, **flags)[0], sequential(lambda value, x: value * 31 + x, 0, x + steps, **flags))
 
 
+WEIGHTED = """
+[{family}.weighted]
+dtypes = ["uint8", "uint32", "uint64"]
+args = ["x", "y"]
+init = 0
+read = "x * dtype(index) + y"
+apply = "a + b"
+write = "{write}"
+commutative = true
+shapes = [{{ C = 7 }}]
+"""
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "uint32", "uint64"])
+def test_narrow_blocks_keep_their_positions(load, dtype):
+    """Several rows share a vector, and each length leaves another tail."""
+    total = load(WEIGHTED.format(family="reduce", write="value")).weighted
+    running = load(WEIGHTED.format(family="scan", write="value + dtype(index)")).weighted
+    views = [*itertools.product([21], [2, 3, 5, 9, 16, 17, 33, 70, 131], [1, 2, 3, 7]), (1, 70_001, 2), (2, 9001, 7)]
+    for view in views:
+        x, y = (random(np.random.default_rng(seed), dtype, view) for seed in (0, 1))
+        steps = np.arange(view[1]).astype(dtype)[:, None]
+        terms = x * steps + y
+        sums = terms.cumsum(1, dtype)
+        assert_same(total(x, y, axis=1), sums[:, -1])
+        assert_same(running(x, y, axis=1), sums + steps)
+        assert_same(running(x, y, axis=1, exclusive=True), sums - terms + steps)
+
+
 @pytest.mark.parametrize("dtype", [np.dtype("float32"), np.dtype("float64")], ids=str)
 def test_short_rows_of_several_inputs(load, dtype):
     dot = load("""
