@@ -37,7 +37,8 @@ static bool is_periodic(const kgen_folding *fold)
     const int64_t columns = kgen_last_axis(&fold->slots)->extent, lanes = kernel->signature.lanes;
     const int64_t vectors = !kernel->finish ? 1 : kgen_is_light(kernel) ? 2 : 8;
     const int64_t widest = (kernel->finish ? lanes : kgen_min(lanes, MOST_QUICK_LANES)) / 2;
-    return kernel->periodic_blocks && columns <= widest && columns * fold->range.size > vectors * lanes;
+    const bool is_large = columns * fold->range.size > vectors * lanes || fold->range.size >= KGEN_LONG_RANGE;
+    return kernel->periodic_blocks && columns <= widest && is_large;
 }
 
 static bool suits_blocks(const kgen_folding *fold)

@@ -11,7 +11,6 @@ enum {
     TILE_WORTH = 1024,    // elements: fewer are quicker to stage together than to hand over apart
     SHARED_RANGE = 2048,
     MIN_PIECE = 256,  // a quarter of it still fills a vector
-    LONG_RANGE = 64,  // from here on, B is worth vectorising along even if that takes a transposition
 };
 
 // The input with the most elements, whose layout decides.
@@ -81,7 +80,7 @@ static bool cut_fixed_tiles(kgen_folding *fold, int64_t elements)
     const int lanes = kernel->signature.lanes;
     const bool too_small = fold->by_rows ? !kernel->B && range->size < lanes
                                          : (columns < lanes && range->size < lanes)
-                                               || (columns * range->size < 4 * LONG_RANGE && slots->size > 4 * columns);
+                                               || (columns * range->size < 4 * KGEN_LONG_RANGE && slots->size > 4 * columns);
     fold->variant = fold->by_rows ? kernel->fixed_rows : kernel->fixed_columns;
     if (!fold->variant.fold || too_small || (kernel->B && kernel->B != range->size)
         || (kernel->C ? kernel->C != columns : !fold->by_rows && columns < lanes))
@@ -102,7 +101,7 @@ static bool cut_periodic_tiles(kgen_folding *fold, int64_t elements)
     const int64_t columns = kgen_last_axis(&fold->slots)->extent;
     const int64_t widest = fold->kernel->finish ? signature->lanes / 2 : signature->lanes - 1;
     fold->variant = fold->kernel->periodic;
-    if (!fold->variant.fold || columns > widest || fold->range.size < LONG_RANGE)
+    if (!fold->variant.fold || columns > widest || fold->range.size < KGEN_LONG_RANGE)
         return false;
     kgen_cut(&fold->slots, columns, 0);
     kgen_cut(&fold->range, elements / columns, INT64_MAX);
@@ -114,7 +113,7 @@ static bool cut_narrow_tiles(kgen_folding *fold, int64_t elements)
 {
     const int lanes = fold->kernel->signature.lanes;
     const int64_t columns = kgen_last_axis(&fold->slots)->extent;
-    if (!fold->kernel->finish || columns >= lanes || fold->range.size < LONG_RANGE || !kgen_fills_enough_lanes(fold))
+    if (!fold->kernel->finish || columns >= lanes || fold->range.size < KGEN_LONG_RANGE || !kgen_fills_enough_lanes(fold))
         return false;
     fold->by_rows = false;
     fold->pads = true;
@@ -171,7 +170,7 @@ static void plan_fold_tiles(kgen_folding *fold)
         fold->by_rows = length >= signature->lanes
             && (length >= 2 * signature->lanes || kgen_is_light(fold->kernel) || fold->slots.size < signature->lanes);
     else
-        fold->by_rows = columns->extent < signature->lanes && length >= kgen_max(LONG_RANGE, signature->lanes);
+        fold->by_rows = columns->extent < signature->lanes && length >= kgen_max(KGEN_LONG_RANGE, signature->lanes);
     fold->transposes = fold->by_rows != range_is_inner;
     fold->variant = fold->by_rows ? fold->kernel->rows : fold->kernel->columns;
     if (cut_tiles(fold, direct))

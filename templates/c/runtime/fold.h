@@ -6,6 +6,9 @@
 
 #include "tiles.h"
 
+// From here on, B is worth vectorising along even if that takes a transposition. It fills any vector.
+enum { KGEN_LONG_RANGE = 64 };
+
 typedef struct {
     const kgen_fold_kernel *kernel;
     kgen_tiling tiling;
