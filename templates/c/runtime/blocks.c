@@ -60,8 +60,7 @@ static bool suits_blocks(const kgen_folding *fold)
     else if (kernel->finish)
         suits &= are_many && (shares_vectors || (fills_alone && size <= LARGEST_BLOCK));
     else
-        suits &= are_many && (size <= lanes
-                              || (size >= SMALLEST_NARROW_BLOCK && size <= LARGEST_NARROW_SCAN && !kernel->reverse));
+        suits &= are_many && (size <= lanes || (size <= LARGEST_NARROW_SCAN && !kernel->reverse));
     for (int k = 0; suits && k < tiled_operands(kernel); k++) {
         const int itemsize = kernel->signature.itemsize[k];
         suits = kgen_is_plain(fold->tiling.arrays[k].format) && columns->stride[k] == itemsize;

@@ -78,9 +78,9 @@ static bool cut_fixed_tiles(kgen_folding *fold, int64_t elements)
     kgen_group *slots = &fold->slots, *range = &fold->range;
     const int64_t columns = fold->by_rows ? 1 : kgen_last_axis(slots)->extent;
     const int lanes = kernel->signature.lanes;
+    const bool is_one_of_many = columns * range->size < 4 * KGEN_LONG_RANGE && slots->size > 4 * columns;
     const bool too_small = fold->by_rows ? !kernel->B && range->size < lanes
-                                         : (columns < lanes && range->size < lanes)
-                                               || (columns * range->size < 4 * KGEN_LONG_RANGE && slots->size > 4 * columns);
+                                         : (columns < lanes && range->size < lanes) || is_one_of_many;
     fold->variant = fold->by_rows ? kernel->fixed_rows : kernel->fixed_columns;
     if (!fold->variant.fold || too_small || (kernel->B && kernel->B != range->size)
         || (kernel->C ? kernel->C != columns : !fold->by_rows && columns < lanes))
@@ -113,7 +113,8 @@ static bool cut_narrow_tiles(kgen_folding *fold, int64_t elements)
 {
     const int lanes = fold->kernel->signature.lanes;
     const int64_t columns = kgen_last_axis(&fold->slots)->extent;
-    if (!fold->kernel->finish || columns >= lanes || fold->range.size < KGEN_LONG_RANGE || !kgen_fills_enough_lanes(fold))
+    if (!fold->kernel->finish || columns >= lanes || fold->range.size < KGEN_LONG_RANGE
+        || !kgen_fills_enough_lanes(fold))
         return false;
     fold->by_rows = false;
     fold->pads = true;
