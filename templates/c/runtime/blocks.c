@@ -160,6 +160,7 @@ static void run_blocks(void *context, int64_t task, int worker)
     tile.length = tile.count = fold->range.size;
     tile.index = 0;
     tile.fresh = true;
+    tile.is_distant = fold->is_distant;
     for (int k = 0; k < operands; k++) {
         char *data = k < tiled ? fold->tiling.data[k] + piece.offset[k] : scratch + k * call->buffer_bytes;
         tile.run[k] = (kgen_run){data, signature->itemsize[k], fold->range.axis->stride[k]};

@@ -206,6 +206,7 @@ void kgen_fetch_fold(const kgen_folding *fold, char *scratch, const kgen_piece *
     tile->length = range->size;
     tile->index = range->first;
     tile->count = fold->range.size;
+    tile->is_distant = fold->is_distant && !fold->tiling.stages;
 }
 
 void kgen_move_slots(const kgen_folding *fold, const kgen_piece *slots, int k, char *buffer, char *spare)
@@ -239,6 +240,10 @@ kgen_status kgen_fold(const kgen_fold_kernel *kernel, const kgen_array *arrays, 
     if (fold.slots.size == 0)
         return KGEN_OK;
 
+    int64_t bytes = 0;
+    for (int k = 0; k < signature->inputs + (kernel->finish ? 0 : signature->outputs); k++)
+        bytes += signature->itemsize[k];
+    fold.is_distant = fold.slots.size * fold.range.size >= 2 * KGEN_STREAMED_BYTES / bytes;
     kgen_start_tiling(&fold.tiling, signature, arrays);
     kgen_follow(&fold.slots, fold.lead, fold.tiling.data);
     kgen_merge(&fold.slots);

@@ -17,6 +17,7 @@ typedef struct {
     bool by_rows;
     bool transposes;  // rows of tiles go across the inner axis of the arrays
     bool pads;        // tiles with fewer slots than lanes
+    bool is_distant;  // too large for the caches
     kgen_variant variant;
     int64_t vectors;      // of states, for the largest piece of slots
     int64_t state_bytes;  // of those

@@ -155,6 +155,7 @@ bool kgen_reduce_at_once(const kgen_fold_kernel *kernel, const kgen_array *array
     tile.length = tile.count = n;
     tile.index = 0;
     tile.fresh = true;
+    tile.is_distant = false;
     kernel->rows.fold(&tile, state);
     kernel->finish(state, 1, n, (char *[]){results});
     memcpy(out->data, results, signature->itemsize[1]);

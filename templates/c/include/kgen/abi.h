@@ -59,10 +59,11 @@ typedef struct {
 typedef struct {
     kgen_run run[KGEN_MAX_OPERANDS];
     int64_t slots;
-    int64_t length;  // of the range of B
-    int64_t index;   // where the range starts
-    int64_t count;   // the whole of B
-    bool fresh;      // a fold overwrites the states, and doesn't go on from them
+    int64_t length;   // of the range of B
+    int64_t index;    // where the range starts
+    int64_t count;    // the whole of B
+    bool fresh;       // a fold overwrites the states, and doesn't go on from them
+    char is_distant;  // a hint that the arrays outgrow the caches; older runtimes leave it as padding
 } kgen_tile;
 
 // States lie in whole vectors, in the order of their slots. Where `slots` isn't a multiple of

@@ -14,7 +14,7 @@ enum { KGEN_STRIP = 16 };             // vectors of columns that a row kernel ta
 enum { KGEN_LONGEST_TRAILED = 128 };  // vectors of a row: the first cache level then holds its neighbours too
 
 // How many bytes early a row is asked for. Going across pays only for rows of so many vectors.
-enum { KGEN_AHEAD_ALONG = 2048, KGEN_AHEAD_ACROSS = 256, KGEN_WIDE_ROW = 16 };
+enum { KGEN_AHEAD_ALONG = 2048, KGEN_AHEAD_ACROSS = 256, KGEN_AHEAD_IN_ORDER = 8192, KGEN_WIDE_ROW = 16 };
 
 #define LANE_BITS __builtin_ctz(LANES)
 
@@ -34,6 +34,13 @@ KGEN_INLINE int64_t kgen_block_end(int64_t i, int64_t length)
 KGEN_INLINE int64_t kgen_band_end(int64_t i, int64_t length)
 {
     return length - i <= KGEN_LONGEST_BAND ? length : i + KGEN_FOLD_BAND;
+}
+
+// Whether a tile's rows are dense, and too long to be walked in order but too short to count as streams.
+KGEN_INLINE bool kgen_has_middling_rows(const kgen_tile *t)
+{
+    const kgen_run lead = t->run[0];
+    return t->slots > 2 * LANES && lead.row_step == t->slots * lead.step && lead.row_step <= 2048;
 }
 
 KGEN_INLINE char *kgen_cell(kgen_run run, int64_t row, int64_t column, int size)
