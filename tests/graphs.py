@@ -19,6 +19,8 @@ STEPS = [
     *["{a}.sum({axis}, keepdims=True)", "{a}.max({axis}, keepdims=True)", "{a} - {a}.min({axis}, keepdims=True)"] * 2,
     "{a}.sum({axis})", "{a}.argmax({axis}, keepdims=True)", "np.expand_dims(np.amax({a}, {axis}), {axis})", "{a}.max()",
     "{a}.any({axis})", "{a}.sum((0, -1), keepdims=True)", "np.cumsum({a}, {axis})", "{a}.cumsum({axis}) * {b}",
+    "{a}.sum({axis}, where={b} > 0)", "{a}.max({axis}, keepdims=True, where={b} != 1, initial=n)",
+    "np.add({a}, {b}, out={a} * {b}, where={c} > 0)",
 ]  # fmt: skip
 LARGEST = 2**17  # with fractions of down to 1 / 64, sums and products below this are exact in float32
 

@@ -156,6 +156,44 @@ def test_functions_and_methods(fuse, texts, dtype):
         np.testing.assert_allclose(actual, expected, 1e-6, err_msg=text)
 
 
+MASKED = [
+    "x.sum(1, where=m)", "x.sum(0, initial=7)", "np.prod(x, 0, where=m, initial=2)", "x.max(1, where=m, initial=3)",
+    "np.amin(x, 0, initial=2, keepdims=True)", "x.any(1, where=m)", "x.all(0, where=m)", "x.mean(1, where=m)",
+    "x.mean(where=w)", "x.var(1, where=m)", "x.std(1, where=m, ddof=1)",
+    "np.maximum.reduce(x, 1, where=w, initial=1)", "np.divide(1, x, out=np.zeros_like(x, float), where=x != 0)",
+    "np.add(x, x, out=x * 3, where=w)", "x.sum(1, where=False)",
+]  # fmt: skip
+SKIPPING_NAN = [
+    "np.nansum(x, 1)", "np.nanprod(x, 0)", "np.nanmax(x, 1)", "np.nanmin(x, 0, keepdims=True)", "np.fmax.reduce(x)",
+    "np.nanmean(x, 1)", "np.nanvar(x, 0)", "np.nanstd(x, 1, ddof=1)", "np.nanvar(x, 1, ddof=2)", "np.nanmin(x)",
+]  # fmt: skip
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("dtype", ["int16", "float16", "float64"])
+@pytest.mark.parametrize("texts", [MASKED, SKIPPING_NAN], ids=["where and initial", "nan"])
+def test_reductions_of_some_elements(fuse, texts, dtype):
+    function, rng = eval(f"lambda x, m, w: ({', '.join(texts)})"), np.random.default_rng(3)
+    x, m, w = rng.integers(-2, 6, (5, 37)).astype(dtype), rng.random((5, 37)) < 0.6, rng.random(37) < 0.5
+    m[0], m[1], m[2] = False, np.arange(37) == 9, np.arange(37) % 20 == 3  # rows of none, one and two
+    if dtype != "int16":
+        x[~m] = np.nan
+    for text, actual, expected in zip(texts, fuse(function)(x, m, w), function(x, m, w), strict=True):
+        assert (text, actual.dtype, actual.shape) == (text, expected.dtype, expected.shape)
+        np.testing.assert_allclose(actual, expected, 4e-3 if dtype == "float16" else 1e-12, err_msg=text)
+
+
+def test_a_masked_softmax_is_one_kernel_and_takes_empty_rows(fuse):
+    def masked_softmax(x, mask, least):
+        e = np.exp(x - x.max(-1, keepdims=True, where=mask, initial=least))
+        return np.divide(e, e.sum(-1, keepdims=True, where=mask), out=np.zeros_like(e), where=mask)
+
+    x, mask = random(np.random.default_rng(4), "float32", (2, 50, 50)), np.tri(50, k=-1, dtype=bool)
+    assert_close(fuse(masked_softmax)(x, mask, -20.0), masked_softmax(x, mask, -20.0))
+    assert kernel_kinds(masked_softmax, x, mask, -20.0) == ["row"]
+    assert fuse(lambda x: x.max(1, initial=5))(np.ones((2, 0))).tolist() == [5, 5]
+
+
 def test_ops_and_users_specs(fuse):
     mine, rng = kgen.load(ROOT / "examples/my_ops.toml"), np.random.default_rng(2)
 

@@ -36,7 +36,7 @@ def writes_to_a_view(x):
         (lambda x: x.tolist(), r"no kernel for \.tolist"),
         (lambda x: np.subtract.reduce(x), r"no kernel for subtract\.reduce"),
         (lambda x: np.exp(x, where=x > 0, out=None), "exp with where; use np.where"),
-        (lambda x: x.max(initial=0), "np.max cannot be traced with these arguments.*initial"),
+        (lambda x: x.var(correction=1), "np.var cannot be traced with these arguments.*correction"),
         (lambda x: math.sqrt(x.sum()), "needs an array's values"),
         (lambda x: np.asarray(x), "needs an array's values"),
         (lambda x: sum(x), "Python loops over an array; use a reduction"),
@@ -77,6 +77,23 @@ def test_other_mistakes():
         kgen.fuse(lambda x: x.sum(2))(X)
     with pytest.raises(TypeError, match="missing 1 required positional argument: 'y'"):
         kgen.fuse(lambda x, y: x)(X)
+
+
+@pytest.mark.parametrize(
+    ("function", "error", "message"),
+    [
+        (lambda x: x.max(where=x > 0), ValueError, "needs `initial`"),
+        (lambda x: x.sum(where=x), TypeError, "`where` has the dtype float64"),
+        (lambda x: x.sum(0).sum(where=x > 0), ValueError, r"\(3, 4\), which does not broadcast to \(4,\)"),
+        (lambda x: np.exp(x.sum(0), out=x.sum(0), where=x > 0), ValueError, "does not broadcast"),
+        (lambda x: x.sum(0, initial=x.max(0)), ValueError, "must be one number"),
+    ],
+)
+def test_where_and_initial_are_refused_as_numpy_refuses_them(function, error, message):
+    with pytest.raises(error):
+        function(X)
+    with pytest.raises(error, match=message):
+        kgen.fuse(function)(X)
 
 
 def test_a_value_that_outlives_its_trace():

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from kgen.fusion import calls, functions, ufuncs, values, views
+from kgen.fusion import calls, functions, reductions, ufuncs, values, views
 from kgen.fusion.errors import cannot_trace
 from kgen.fusion.trace import Trace
 from kgen.fusion.values import Scalar, Traced, Value
@@ -30,13 +30,14 @@ class _Dispatching(Traced):
         options = _without_defaults(options)
         if method == "__call__" and not options and out is None and all(map(_is_number, inputs)):
             return Number.of(ufunc, *inputs)
-        if method == "__call__" and options.keys() <= {"dtype"}:
-            return _delivered(ufuncs.apply(trace, ufunc, inputs, **options), out)
+        if method == "__call__" and options.keys() <= ({"dtype"} if out is None else {"dtype", "where"}):
+            return _delivered(ufuncs.apply(trace, ufunc, inputs, options.get("dtype")), out, options.get("where", True))
         name = f"{ufunc.__name__}.{method}".removesuffix(".__call__")
-        if (ufunc, method) not in functions.METHODS:
-            way_out = "use np.where" if "where" in options else "do that outside the fused function"
+        if (ufunc, method) not in reductions.METHODS:
+            lacks_out = method == "__call__" and "where" in options and out is None
+            way_out = "use np.where, or give it out=" if lacks_out else "do that outside the fused function"
             raise cannot_trace(f"kgen has no kernel for {' with '.join([name, *options])}", way_out)
-        return _delivered(_call(trace, name, functions.METHODS[ufunc, method], inputs, {"axis": 0} | options), out)
+        return _delivered(_call(trace, name, reductions.METHODS[ufunc, method], inputs, {"axis": 0} | options), out)
 
     def __array_function__(self, function: Any, _: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         name = f"np.{function.__name__}"
@@ -238,7 +239,7 @@ def _viewing(view: Array, base: Any) -> Array:
     return view
 
 
-def _delivered(result: Value, out: Any) -> Array:
+def _delivered(result: Value, out: Any, where: Any = True) -> Array:
     if out is None:
         return Array(result)
     if type(out) is not Array or out.is_shared:
@@ -249,5 +250,5 @@ def _delivered(result: Value, out: Any) -> Array:
         raise TypeError(f"{trace.name}: cannot store a result of dtype {result.dtype} in an array of {old.dtype}")
     if trace.shape(dims := trace.broadcast([old.dims, result.dims])) != old.shape:
         raise ValueError(f"{trace.name}: cannot store a result of shape {result.shape} in an array of {old.shape}")
-    out.value = result.cast(old.dtype)._replace(dims=dims)
+    out.value = ufuncs.masked(result.cast(old.dtype)._replace(dims=dims), where, old)
     return out

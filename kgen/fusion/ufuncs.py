@@ -28,6 +28,9 @@ _COMPARISONS = {
     "not_equal": "!=",
 }
 
+_NEAR_CBRT = "exp(log(abs(x)) / 3)"
+_CBRT = f"{_NEAR_CBRT} - ({_NEAR_CBRT} - abs(x) / {_NEAR_CBRT} ** 2) / 3"  # a step of Newton's method
+
 EXPRESSIONS = {
     **{name: f"{name}(x)" for name in _SAME_NAME.split()},
     **{f"arc{name}": f"a{name}(x)" for name in ("sin", "cos", "sinh", "cosh", "tanh")},
@@ -59,6 +62,7 @@ EXPRESSIONS = {
         "where(isinf(x) | isinf(y), inf, maximum(abs(x), abs(y))"
         " * sqrt(1 + where(abs(x) == abs(y), 1, minimum(abs(x), abs(y)) / maximum(abs(x), abs(y))) ** 2))"
     ),
+    "cbrt": f"where((x == 0) | isinf(x), x, copysign({_CBRT}, x))",
     "clip": "minimum(maximum(x, y), z)",
     "expit": "sigmoid(x)",
     "log_expit": "logsigmoid(x)",
@@ -94,6 +98,25 @@ def apply(trace: Trace, ufunc: np.ufunc, given: Sequence[Any], dtype: Any = None
     if name in _COMPARISONS:
         return evaluate(text, [_compared(trace, *pair) for pair in zip(operands, taken, strict=True)], made)
     return evaluate(text, [values.typed(trace, *pair) for pair in zip(operands, taken, strict=True)], made)
+
+
+def call(ufunc: np.ufunc, first: Value, *others: Any) -> Value:
+    return apply(first.trace, ufunc, [first, *others])
+
+
+def masked(x: Value, where: Any, other: Any) -> Value:
+    """`x` where NumPy's argument `where` is true, and `other` elsewhere."""
+    if where is True:
+        return x
+    trace = x.trace
+    mask, *choices = values.operands(trace, [where, x, other])
+    test = values.typed(trace, mask)
+    if test.dtype != BOOL:
+        raise TypeError(f"{trace.name}: `where` has the dtype {test.dtype}, and must be bool")
+    result = evaluate("where(x, y, z)", [test, *(values.typed(trace, each, x.dtype) for each in choices)], x.dtype)
+    if result.shape != x.shape:
+        raise ValueError(f"{trace.name}: `where` has the shape {test.shape}, which does not broadcast to {x.shape}")
+    return result
 
 
 def evaluate(text: str, parts: Sequence[Value], dtype: DType) -> Value:

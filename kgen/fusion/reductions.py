@@ -1,0 +1,192 @@
+"""NumPy's reductions and scans on traced values. Each takes the arguments that NumPy's does, as far as it goes."""
+
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from kgen.fusion import folds, ufuncs, values
+from kgen.fusion.errors import cannot_trace
+from kgen.fusion.ufuncs import call
+from kgen.fusion.values import Scalar, Value, pinned
+from kgen.plan import shapes
+from kgen.runtime.arrays import named_dtype
+from kgen.spec.dtypes import BOOL, FLOAT64, INT64, UINT64
+
+
+def _axes(x: Value, axis: Any, *, several: bool = True) -> tuple[int, ...]:
+    return shapes.axis_numbers(x.trace.name, pinned(axis), len(x.dims), several=several)
+
+
+def _fold(name: str, x: Value, axis: Any, keepdims: Any = False, *, several: bool = True) -> Value:
+    program = folds.program_named(name, x.dtype)
+    return folds.fold(program, [x], _axes(x, axis, several=several), bool(keepdims))[0]
+
+
+def _widened(x: Value, dtype: Any) -> Value:
+    """An operand of a sum or a product."""
+    default = x.dtype if x.dtype.is_float else UINT64 if x.dtype.kind == "u" else INT64
+    return x.cast(default if dtype is None else named_dtype(x.trace.name, dtype))
+
+
+def _floated(x: Value, dtype: Any = None) -> Value:
+    return x.cast(named_dtype(x.trace.name, dtype) if dtype is not None else x.dtype if x.dtype.is_float else FLOAT64)
+
+
+def _start(x: Value, initial: Any) -> Value:
+    start = values.typed(x.trace, values.operands(x.trace, [initial])[0], x.dtype)
+    if start.dims:
+        raise ValueError(f"{x.trace.name}: initial has the shape {start.shape}, and must be one number")
+    return start
+
+
+def _count(x: Value, axis: Any, keepdims: Any, where: Any) -> Value:
+    """How many elements `where` lets into each result."""
+    ones = values.typed(x.trace, 1, x.dtype.working)._replace(dims=x.dims)
+    return _fold("sum", ufuncs.masked(ones, where, 0), axis, keepdims)
+
+
+def total(
+    ufunc: np.ufunc,
+    a: Value,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    keepdims: Any = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Value:
+    x = _widened(a, dtype)
+    result = _fold("sum" if ufunc is np.add else "prod", ufuncs.masked(x, where, ufunc.identity), axis, keepdims)
+    return result if initial is None else call(ufunc, _start(x, initial), result)
+
+
+def extreme(
+    name: str, a: Value, axis: Any = None, *, keepdims: Any = False, initial: Any = None, where: Any = True
+) -> Value:
+    if initial is None:
+        if where is not True:
+            raise ValueError(f"{a.trace.name}: {name} has no identity, so with `where` it needs `initial`")
+        return _fold(name, a, axis, keepdims)
+    start = _start(a, initial)
+    found = _fold(f"{name}_of_any_length", ufuncs.masked(a, where, start), axis, keepdims)
+    return call(np.maximum if name == "max" else np.minimum, start, found)
+
+
+def position(name: str, a: Value, axis: Any = None, *, keepdims: Any = False) -> Value:
+    return _fold(name, a, axis, keepdims, several=False)
+
+
+def logical(name: str, a: Value, axis: Any = None, *, keepdims: Any = False, where: Any = True) -> Value:
+    return _fold(name, ufuncs.masked(a.cast(BOOL), where, name == "all"), axis, keepdims)
+
+
+def running(name: str, a: Value, axis: Any = None, dtype: Any = None) -> Value:
+    return _fold(name, _widened(a, dtype), axis, several=False)
+
+
+def mean(a: Value, axis: Any = None, dtype: Any = None, *, keepdims: Any = False, where: Any = True) -> Value:
+    x = _floated(a, dtype)
+    if where is True:
+        return _fold("mean", x, axis, keepdims)
+    parts = [_fold("sum", ufuncs.masked(x, where, 0), axis, keepdims), _count(x, axis, keepdims, where)]
+    return ufuncs.evaluate("x / y", parts, x.dtype)
+
+
+def var(
+    a: Value, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: Any = False, where: Any = True
+) -> Value:
+    x, trace, ddof = _floated(a, dtype), a.trace, pinned(ddof)
+    squares = call(np.square, call(np.subtract, x, mean(x, axis, keepdims=True, where=where)))
+    if not ddof:
+        return mean(squares, axis, keepdims=keepdims, where=where)
+    if where is True:
+        tape = trace.tape
+        freedom = tape.apply(operator.sub, trace.size(x.dims[d] for d in _axes(x, axis)), tape.constant(float(ddof)))
+        at_least_0 = Scalar(trace, tape.apply(max, freedom, tape.constant(0.0)), "freedom")
+        divisor = values.typed(trace, at_least_0, x.dtype.working)
+    else:
+        divisor = call(np.maximum, call(np.subtract, _count(x, axis, keepdims, where), float(ddof)), 0)
+    return ufuncs.evaluate("x / y", [_fold("sum", ufuncs.masked(squares, where, 0), axis, keepdims), divisor], x.dtype)
+
+
+def std(
+    a: Value, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: Any = False, where: Any = True
+) -> Value:
+    return call(np.sqrt, var(a, axis, dtype, ddof=ddof, keepdims=keepdims, where=where))
+
+
+def ptp(a: Value, axis: Any = None, *, keepdims: Any = False) -> Value:
+    return call(np.subtract, _fold("max", a, axis, keepdims), _fold("min", a, axis, keepdims))
+
+
+def count_nonzero(a: Value, axis: Any = None, *, keepdims: Any = False) -> Value:
+    return total(np.add, a.cast(BOOL), axis, keepdims=keepdims)
+
+
+def norm(x: Value, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Value:
+    if pinned(ord) is not None and (pinned(ord) != 2 or len(_axes(x, axis)) != 1):
+        raise cannot_trace("of the norms, only the Euclidean one can be traced", "write it with abs, sum and max")
+    return call(np.sqrt, _fold("sum_sqr", _floated(x), axis, keepdims))
+
+
+def _numbers_of(a: Value) -> Value | bool:
+    return ufuncs.evaluate("~isnan(x)", [a], BOOL) if a.dtype.is_float else True
+
+
+def nan_total(ufunc: np.ufunc, a: Value, axis: Any = None, dtype: Any = None, *, keepdims: Any = False) -> Value:
+    return total(ufunc, a, axis, dtype, keepdims=keepdims, where=_numbers_of(a))
+
+
+def nan_extreme(name: str, a: Value, axis: Any = None, *, keepdims: Any = False) -> Value:
+    return _fold(f"nan{name}" if a.dtype.is_float else name, a, axis, keepdims)
+
+
+def nanmean(a: Value, axis: Any = None, dtype: Any = None, *, keepdims: Any = False) -> Value:
+    return mean(a, axis, dtype, keepdims=keepdims, where=_numbers_of(a))
+
+
+def nanvar(a: Value, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: Any = False) -> Value:
+    """With no degree of freedom it is NaN, where `var` may be infinite."""
+    numbers = _numbers_of(a)
+    result = var(a, axis, dtype, ddof=ddof, keepdims=keepdims, where=numbers)
+    if numbers is True or not pinned(ddof):
+        return result
+    return ufuncs.masked(result, call(np.greater, _count(a, axis, keepdims, numbers), float(ddof)), np.nan)
+
+
+def nanstd(a: Value, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: Any = False) -> Value:
+    return call(np.sqrt, nanvar(a, axis, dtype, ddof=ddof, keepdims=keepdims))
+
+
+FUNCTIONS: dict[Callable[..., Any], Callable[..., Value]] = {
+    **{getattr(np, name): partial(extreme, name.removeprefix("a")) for name in ("max", "min", "amax", "amin")},
+    **{getattr(np, name): partial(position, name) for name in ("argmax", "argmin")},
+    **{getattr(np, name): partial(logical, name) for name in ("any", "all")},
+    **{getattr(np, name): partial(running, name) for name in ("cumsum", "cumprod")},
+    **{getattr(np, f"nan{name}"): partial(nan_extreme, name) for name in ("max", "min")},
+    **{getattr(np, each.__name__): each for each in (mean, var, std, ptp, count_nonzero, nanmean, nanvar, nanstd)},
+    np.sum: partial(total, np.add),
+    np.prod: partial(total, np.multiply),
+    np.nansum: partial(nan_total, np.add),
+    np.nanprod: partial(nan_total, np.multiply),
+    np.linalg.norm: norm,
+}
+
+# The methods `reduce` and `accumulate` of ufuncs, whose axis is 0 by default.
+METHODS: dict[tuple[np.ufunc, str], Callable[..., Value]] = {
+    (np.add, "reduce"): FUNCTIONS[np.sum],
+    (np.multiply, "reduce"): FUNCTIONS[np.prod],
+    (np.maximum, "reduce"): FUNCTIONS[np.max],
+    (np.minimum, "reduce"): FUNCTIONS[np.min],
+    (np.fmax, "reduce"): FUNCTIONS[np.nanmax],
+    (np.fmin, "reduce"): FUNCTIONS[np.nanmin],
+    (np.logical_or, "reduce"): FUNCTIONS[np.any],
+    (np.logical_and, "reduce"): FUNCTIONS[np.all],
+    (np.add, "accumulate"): FUNCTIONS[np.cumsum],
+    (np.multiply, "accumulate"): FUNCTIONS[np.cumprod],
+    (np.maximum, "accumulate"): lambda a, axis: _fold("cummax", a, axis, several=False),
+    (np.minimum, "accumulate"): lambda a, axis: _fold("cummin", a, axis, several=False),
+}
