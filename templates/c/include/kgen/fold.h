@@ -43,6 +43,12 @@ KGEN_INLINE bool kgen_has_middling_rows(const kgen_tile *t)
     return t->slots > 2 * LANES && lead.row_step == t->slots * lead.step && lead.row_step <= 2048;
 }
 
+// For loops that pause between loads, as to write a row or to branch on a block. Then no CPU keeps up with memory.
+KGEN_INLINE bool kgen_is_worth_looking_along(const kgen_tile *t)
+{
+    return !kgen_prefetcher_keeps_up() || (t->is_distant && t->length >= KGEN_WIDE_ROW * LANES);
+}
+
 KGEN_INLINE char *kgen_cell(kgen_run run, int64_t row, int64_t column, int size)
 {
     return run.data + row * run.row_step + column * size;
