@@ -194,6 +194,23 @@ def test_a_masked_softmax_is_one_kernel_and_takes_empty_rows(fuse):
     assert fuse(lambda x: x.max(1, initial=5))(np.ones((2, 0))).tolist() == [5, 5]
 
 
+@pytest.mark.parametrize(
+    "function", [lambda x, y=2: y - x * x, lambda x, y=2: ((y - x) ** 2).sum(-1), lambda x, y=2: x - (x * y).max(0)]
+)
+def test_a_repeated_call_does_not_take_over_calls_that_differ(function):
+    fused, rng = kgen.fuse(function), np.random.default_rng(5)
+    x, y = summable(rng, np.dtype("f4"), (2, 40, 40))
+    others = [(x,), (x, 3), (x, y[:1]), (x, y[0]), (x, y.astype("f8")), (x.astype(">f4"), y), (x, y.tolist()), (y, x)]
+    for given in [*others, (x.T, y.T), (x[::-1], x), (x, np.float32(3))]:
+        first, *_, last = (fused(x, y) for _ in range(3))
+        assert_close(last, function(x, y))
+        assert not np.shares_memory(first, last)
+        assert_close(fused(*given), function(*given))
+    assert fused(x.T, y.T).flags.f_contiguous
+    with pytest.raises(ValueError, match="broadcast"):
+        fused(x, y[:, :7])
+
+
 def test_ops_and_users_specs(fuse):
     mine, rng = kgen.load(ROOT / "examples/my_ops.toml"), np.random.default_rng(2)
 

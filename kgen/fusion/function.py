@@ -13,7 +13,7 @@ from numpy import ndarray
 
 from kgen import resources
 from kgen.fusion import signatures
-from kgen.fusion.launch import Launch
+from kgen.fusion.launch import Launch, Shortcut
 from kgen.fusion.recording import Recording, name_of, record
 from kgen.fusion.surroundings import Surroundings
 from kgen.fusion.values import Traced
@@ -42,15 +42,24 @@ class Fused:
         self._forget()
 
     def __call__(self, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
-        values = (*args, *kwargs.values()) if kwargs else args
         if self._surroundings.have_changed():
             self._forget()
+        is_plain = args and type(args[0]) is ndarray and out is None and not kwargs
+        if is_plain and (shortcut := self._shortcuts.get(args[0].shape)) and len(args) == shortcut.arity:
+            plan, _, pick, shape, dtype = shortcut
+            operands = pick((*args, np.empty(shape, dtype) if shape else arrays.empty_like(args[0], dtype)))
+            if not plan.try_run(plan.address, id(operands)):
+                return operands[-1]
+        values = (*args, *kwargs.values()) if kwargs else args
         try:
             launch = self._launches.get(_key(values, kwargs))
         except (TypeError, ValueError):  # something cannot be hashed
             launch = None
         if launch and (out is None or type(out) is ndarray):
-            return launch(values, out)
+            result = launch(values, out)
+            if is_plain and launch.shortcut:
+                keep(self._shortcuts, args[0].shape, launch.shortcut)
+            return result
         return self._replays.call((*values, tuple(kwargs), out), self._call_anew)
 
     def __get__(self, instance: object, owner: object = None) -> Any:
@@ -126,6 +135,7 @@ class Fused:
 
     def _forget(self) -> None:
         self._launches: dict[tuple[object, ...], Launch] = {}
+        self._shortcuts: dict[tuple[int, ...], Shortcut] = {}  # by the shape of the first argument
         self._recordings: dict[tuple[object, ...], list[Recording]] = {}
         self._replays = DeviceReplays(written=-1)
         self._surroundings = Surroundings(self.function)

@@ -1,6 +1,7 @@
 """Runs a recording's steps on arrays of certain shapes, on the host or on a device."""
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -55,6 +56,16 @@ class _Bound(NamedTuple):
     plans: dict[tuple[np.dtype | None, ...], Plan]  # for the dtypes in `out=`
 
 
+class Shortcut(NamedTuple):
+    """A call that only hands its arguments to one kernel. The runtime checks them, in far less time than Python."""
+
+    plan: Plan
+    arity: int
+    operands: Callable[[Sequence[Any]], tuple[Any, ...]]  # from those and the result
+    shape: Extents | None  # of the result, unless that is laid out like the first argument
+    dtype: np.dtype
+
+
 class Launch:
     """`slots` are the tape's for this call. A call's arrays are its arguments, and then those made here."""
 
@@ -79,6 +90,17 @@ class Launch:
         else:
             results = self._run_checked(memory, out)
         return self._container(results) if self._container else results[0]
+
+    @cached_property
+    def shortcut(self) -> Shortcut | None:
+        """To be asked for after a call without `out`."""
+        if len(self.steps) != 1 or len(self._fixed) != 1 or self._container or self.on_device:
+            return None
+        step, (shape, dtype, like) = self.steps[0], self._made[self._count]
+        takes_all = {view.place for view in step.inputs} == set(range(self._count))
+        if not (takes_all and isinstance(step.host_operands, itemgetter) and shape and like in (None, 0)):
+            return None
+        return Shortcut(step.plans[()], self._count, step.host_operands, shape if like is None else None, dtype)
 
     def kernels(self, arguments: Sequence[Any], out: Any, target: str) -> list[Kernel]:
         if target == "c":
@@ -132,7 +154,7 @@ class Launch:
         dtypes, count = [array.dtype for array in operands], len(step.inputs)
         taken = zip(dtypes[:count], program.inputs.values(), strict=True)
         made = zip(dtypes[count:], program.outputs.values(), strict=True)
-        binding = library.bind(step.kernel, taken, made, axes=step.mask)
+        binding = library.bind(step.kernel, taken, made, axes=step.mask, shapes=[array.shape for array in operands])
         return Plan(
             library.runtime.map if isinstance(step.kernel.spec, Elemwise) else library.runtime.fold, binding, ()
         )
