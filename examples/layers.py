@@ -15,6 +15,12 @@ def swiglu(x: Any, bias: Any, y: Any) -> Any:
 
 
 @kgen.fuse
+def distance(x: Any, y: Any) -> Any:
+    """The squared distance between matching rows."""
+    return ((x - y) ** 2).sum(-1)
+
+
+@kgen.fuse
 def softmax(x: Any, axis: int = -1) -> Any:
     """Probabilities from logits."""
     e = np.exp(x - x.max(axis, keepdims=True))

@@ -36,6 +36,7 @@ def report() -> None:
         "argmax(x, axis=1)",
         "cumsum(x, axis=1)",
         "layers.swiglu(x, x, x)",
+        "layers.distance(x, x)",
         "layers.softmax(x)",
         "layers.rms_norm(x, x)",
     ):
