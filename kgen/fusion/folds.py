@@ -33,12 +33,21 @@ def read(program: FoldProgram, parts: Sequence[Value], **others: Node) -> Mappin
 
 
 def fold(
-    program: FoldProgram, parts: Sequence[Value], axes: Sequence[int], keepdims: bool = False, **flags: bool
+    program: FoldProgram,
+    parts: Sequence[Value],
+    axes: Sequence[int],
+    keepdims: bool = False,
+    *,
+    any_length: bool = False,
+    **flags: bool,
 ) -> list[Value]:
-    """`axes` count from 0. A scan over none or several gives a vector, as NumPy's does with no axis."""
+    """`axes` count from 0. A scan over none or several gives a vector, as NumPy's does with no axis.
+
+    With `any_length`, a reduction that would refuse an empty axis gives its `init` there.
+    """
     trace, spec = parts[0].trace, program.spec
     dims = trace.broadcast([part.dims for part in parts])
-    if isinstance(spec, Reduce) and spec.empty == "error":
+    if isinstance(spec, Reduce) and spec.empty == "error" and not any_length:
         _refuse_empty(trace, spec.name, trace.size(dims[axis] for axis in axes))
     along = frozenset(axis - len(dims) for axis in axes)
     folding = Folding(program, read(program, parts), dims, along, isinstance(spec, Scan), **flags)

@@ -15,10 +15,6 @@ from kgen.spec import dtypes
 from kgen.spec.dtypes import BOOL, DType
 
 
-def _value(trace: Trace, given: Any) -> Value:
-    return values.typed(trace, values.operands(trace, [given])[0])
-
-
 def astype(x: Value, dtype: Any, *, copy: bool = True) -> Value:
     return x.cast(named_dtype(x.trace.name, dtype), always_round=True)
 
@@ -68,7 +64,7 @@ def nan_to_num(x: Value, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = No
 
 def full_like(a: Value, fill_value: Any, dtype: Any = None) -> Value:
     kind: DType = a.dtype if dtype is None else named_dtype(a.trace.name, dtype)
-    fill = _value(a.trace, fill_value).cast(kind)
+    fill = values.as_value(a.trace, fill_value).cast(kind)
     return fill._replace(dims=a.trace.broadcast([a.dims, fill.dims]))
 
 
@@ -84,4 +80,4 @@ FUNCTIONS: dict[Callable[..., Any], Callable[..., Value]] = {
 
 
 def first_as_value(trace: Trace, function: Callable[..., Value], first: Any, *args: Any, **kwargs: Any) -> Value:
-    return function(_value(trace, first), *args, **kwargs)
+    return function(values.as_value(trace, first), *args, **kwargs)

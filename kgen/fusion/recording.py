@@ -96,7 +96,7 @@ def _result(trace: Trace, function: Callable[..., Any], item: Any) -> Source:
         raise TraceError(f"{place}{trace.name} returns {shorten(item)}; return an array, or a tuple of arrays")
     if isinstance(item, values.Traced):
         values.trace_of([item, Number(values.Scalar(trace, 0))])
-    value = values.typed(trace, values.operands(trace, [item])[0])
+    value = values.as_value(trace, item)
     return trace.store("result", trace.graph.cast(value.node, value.dtype), value.dims)
 
 

@@ -20,9 +20,11 @@ def _axes(x: Value, axis: Any, *, several: bool = True) -> tuple[int, ...]:
     return shapes.axis_numbers(x.trace.name, pinned(axis), len(x.dims), several=several)
 
 
-def _fold(name: str, x: Value, axis: Any, keepdims: Any = False, *, several: bool = True) -> Value:
+def _fold(
+    name: str, x: Value, axis: Any, keepdims: Any = False, *, several: bool = True, any_length: bool = False
+) -> Value:
     program = folds.program_named(name, x.dtype)
-    return folds.fold(program, [x], _axes(x, axis, several=several), bool(keepdims))[0]
+    return folds.fold(program, [x], _axes(x, axis, several=several), bool(keepdims), any_length=any_length)[0]
 
 
 def _widened(x: Value, dtype: Any) -> Value:
@@ -36,7 +38,7 @@ def _floated(x: Value, dtype: Any = None) -> Value:
 
 
 def _start(x: Value, initial: Any) -> Value:
-    start = values.typed(x.trace, values.operands(x.trace, [initial])[0], x.dtype)
+    start = values.as_value(x.trace, initial, x.dtype)
     if start.dims:
         raise ValueError(f"{x.trace.name}: initial has the shape {start.shape}, and must be one number")
     return start
@@ -71,7 +73,7 @@ def extreme(
             raise ValueError(f"{a.trace.name}: {name} has no identity, so with `where` it needs `initial`")
         return _fold(name, a, axis, keepdims)
     start = _start(a, initial)
-    found = _fold(f"{name}_of_any_length", ufuncs.masked(a, where, start), axis, keepdims)
+    found = _fold(name, ufuncs.masked(a, where, start), axis, keepdims, any_length=True)
     return call(np.maximum if name == "max" else np.minimum, start, found)
 
 

@@ -145,6 +145,10 @@ def typed(trace: Trace, operand: Operand, dtype: DType | None = None) -> Value:
     return Value(trace, trace.graph.node("const", (), dtype.working, number), (), dtype)
 
 
+def as_value(trace: Trace, given: Any, dtype: DType | None = None) -> Value:
+    return typed(trace, operands(trace, [given])[0], dtype)
+
+
 def combined(trace: Trace, parts: Sequence[Value], node: Node, dtype: DType) -> Value:
     dims, leaves = trace.broadcast([part.dims for part in parts]), frozenset().union(*(part.leaves for part in parts))
     return Value(trace, trace.graph.cast(node, dtype.working), dims, dtype, leaves)
