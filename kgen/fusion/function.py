@@ -9,7 +9,7 @@ from types import FunctionType, MethodType
 from typing import Any
 
 import numpy as np
-from numpy import ndarray
+from numpy import empty, ndarray
 
 from kgen import resources
 from kgen.fusion import signatures
@@ -46,10 +46,11 @@ class Fused:
             self._forget()
         is_plain = args and type(args[0]) is ndarray and out is None and not kwargs
         if is_plain and (shortcut := self._shortcuts.get(args[0].shape)) and len(args) == shortcut.arity:
-            plan, _, pick, shape, dtype = shortcut
-            operands = pick((*args, np.empty(shape, dtype) if shape else arrays.empty_like(args[0], dtype)))
-            if not plan.try_run(plan.address, id(operands)):
-                return operands[-1]
+            shape, dtype = shortcut.shape, shortcut.dtype
+            result = empty(shape, dtype) if shape else arrays.empty_like(args[0], dtype)
+            operands = shortcut.operands(args + (result,))  # noqa: RUF005 (unpacking goes through a list)
+            if not shortcut.try_run(shortcut.address, id(operands)):
+                return result
         values = (*args, *kwargs.values()) if kwargs else args
         try:
             launch = self._launches.get(_key(values, kwargs))

@@ -56,14 +56,16 @@ class _Bound(NamedTuple):
     plans: dict[tuple[np.dtype | None, ...], Plan]  # for the dtypes in `out=`
 
 
-class Shortcut(NamedTuple):
+class Shortcut:
     """A call that only hands its arguments to one kernel. The runtime checks them, in far less time than Python."""
 
-    plan: Plan
-    arity: int
-    operands: Callable[[Sequence[Any]], tuple[Any, ...]]  # from those and the result
-    shape: Extents | None  # of the result, unless that is laid out like the first argument
-    dtype: np.dtype
+    __slots__ = ("address", "arity", "dtype", "operands", "plan", "shape", "try_run")
+
+    def __init__(self, step: _Bound, arity: int, shape: Extents | None, dtype: np.dtype) -> None:
+        """`shape` is the result's, or None if that is laid out like the first argument."""
+        self.plan, self.arity, self.shape, self.dtype = step.plans[()], arity, shape, dtype
+        self.try_run, self.address = self.plan.try_run, self.plan.address
+        self.operands = step.host_operands  # from the arguments and the result
 
 
 class Launch:
@@ -100,7 +102,7 @@ class Launch:
         takes_all = {view.place for view in step.inputs} == set(range(self._count))
         if not (takes_all and isinstance(step.host_operands, itemgetter) and shape and like in (None, 0)):
             return None
-        return Shortcut(step.plans[()], self._count, step.host_operands, shape if like is None else None, dtype)
+        return Shortcut(step, self._count, shape if like is None else None, dtype)
 
     def kernels(self, arguments: Sequence[Any], out: Any, target: str) -> list[Kernel]:
         if target == "c":

@@ -31,7 +31,10 @@ class Surroundings:
         for names, name, value in self._globals:
             if names.get(name) is not value:
                 return True
-        return bool(self._cells) and any(cell.cell_contents is not value for cell, value in self._cells)
+        for cell, value in self._cells:  # noqa: SIM110 (each call asks, and a generator is slow to start)
+            if cell.cell_contents is not value:
+                return True
+        return False
 
 
 def _names(code: CodeType) -> Iterator[str]:
