@@ -14,6 +14,7 @@ VIEWS = [(3, size, 1) for size in SIZES[1:]] + [(2, 11, size) for size in SIZES[
 VIEWS += [(70, 2, 1), (70, 50, 1), (1, 10, 1), (17, 10, 1), (2500, 10, 1), (5, 7, 3), (2, 64, 3), (1, 1400, 3)]
 VIEWS += [(2, 700, 5), (1, 32_769, 1), (1, 300_007, 1), (301, 600, 1), (1, 60_001, 3), (1, 3000, 70), (2, 40, 2500)]
 VIEWS += [(9001, 2, 5), (1501, 3, 3), (100, 12, 6), (700, 5, 2), (300, 2, 17), (170, 3, 70)]  # many small blocks
+VIEWS += [(5, 200, 1), (3, 1024, 1), (3, 1025, 1), (2, 1791, 1)]  # groups and blocks of vectors, and what is left
 VIEWS += [(1001, 3, 1), (501, 2, 2), (99, 13, 1), (99, 17, 1), (67, 17, 2), (30, 71, 2), (1, 40_001, 2), (1, 9001, 10)]
 
 
@@ -61,6 +62,37 @@ def test_sums(ops, name, dtype):
             assert_within_bound(actual, terms.sum(1), abs(terms).sum(1))
         else:
             assert_same(actual, np.sum(x.astype(sum_dtype(dtype)) ** (1 + (name == "sum_sqr")), axis=1))
+
+
+def hardest_sum(total, length, place):
+    """A 1, and half of its last bit in each partial sum that joins it, so that every addition rounds down.
+
+    Two terms that swallow all others and then cancel show how many terms are added before they meet.
+    """
+    probes = np.ones((length, length), np.float32)
+    np.fill_diagonal(probes, -(2.0**100))
+    probes[:, place] = 2.0**100
+    x = np.zeros_like(probes)
+    x[:, np.unique(total(probes), return_index=True)[1]] = 2.0**-24
+    x[:, place] = 1
+    return x
+
+
+@pytest.mark.parametrize("kind", ["rows", "columns", "products", "costly", "scan"])
+def test_the_bound_holds_where_every_addition_rounds_down(ops, fuse, kind):
+    total = {
+        "rows": lambda x: ops.sum(x, axis=1),
+        "columns": lambda x: ops.sum(x.T.copy(), axis=0),
+        "products": lambda x, dot=fuse(lambda x, y: (x * y).sum(1)): dot(x, np.ones_like(x)),
+        "costly": fuse(lambda x: np.where(x == 7, np.exp(x), x).sum(1)),
+        "scan": lambda x: ops.cumsum(x, axis=1)[:, -1],
+    }[kind]
+    for length in (255, 511, 520, 1023, 1024, 1039, 1545):
+        for place in (0, length // 2, 528 % length):
+            x = hardest_sum(total, length, place)
+            exact = x.sum(1, np.float64)
+            assert exact[0] >= 1 + 2.0**-22
+            assert_within_bound(total(x), exact, exact)
 
 
 @pytest.mark.parametrize("dtype", ALL, ids=str)

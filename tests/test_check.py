@@ -56,8 +56,9 @@ def test_a_broken_law_has_a_counter_example(check, text, message):
         'init = "-inf"\napply = "log_sum_exp(a, b)"\ncommutative = true',
         'init = 0\napply = "maximum(a, b)"\nranges.x = [0, 9]',
         'init = 0\napply = "a + b - a * b"\nranges.x = [0, 1]',
+        'init = 0\nread = "x * abs(x)"\napply = "a + b"\ncommutative = true',
     ],
-    ids=["variance", "log of a sum", "a range", "rounding"],
+    ids=["variance", "log of a sum", "a range", "rounding", "products"],
 )
 def test_laws_hold_within_rounding_and_ranges(check, text):
     status, report = check(FOLD.format("scan", "float32") + text)

@@ -54,6 +54,23 @@ def test_a_row_written_late_has_its_own_values(fuse):
             assert_close(*pair, 2e-5)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_sums_of_products_take_each_element_once(fuse, dtype):
+    def moments(x, y):
+        return (x * y).sum(1), (x * x.shape[1]).sum(1), (x * y).max(1), y.sum(1)
+
+    def scaled(x, y):
+        return x * ((x - y) * y).sum(1, keepdims=True)
+
+    rng = np.random.default_rng(0)
+    for function in (moments, lambda x, y: [scaled(x, y)], lambda x, y: [((x - y) ** 2).sum(1)]):
+        fused = fuse(function)
+        for length in [*range(1, 300, 7), 512, 1023, 1024, 1025, 1537, 2304]:
+            x, y = rng.integers(-2, 3, (2, 19, length)).astype(dtype)  # so that nothing is rounded
+            for actual, expected in zip(fused(x, y), function(x, y), strict=True):
+                np.testing.assert_array_equal(actual, expected, strict=True)
+
+
 def log_sum_exp(x, axis):
     top = x.max(axis)
     return top + np.log(np.exp(x - np.expand_dims(top, axis)).sum(axis))

@@ -164,6 +164,22 @@ def test_short_rows_of_several_inputs(load, dtype):
             np.testing.assert_array_equal(dot(x, other, axis=1), (x * other).sum(1))
 
 
+def test_a_compensated_sum_sees_its_products_rounded(load):
+    compensated = load("""
+        [reduce.compensated]
+        dtypes = ["float32"]
+        args = ["x", "y"]
+        init = { sum = 0, lost = 0 }
+        read = { sum = "x * y", lost = "dtype(0)" }
+        let = { both = "a.sum + b.sum", part = "both - a.sum" }
+        apply = { sum = "both", lost = "a.lost + b.lost + ((a.sum - (both - part)) + (b.sum - part))" }
+        write = "float64(sum) + float64(lost)"
+        commutative = true
+    """).compensated
+    x, y = np.random.default_rng(0).uniform(1, 2, (2, 50, 1000)).astype(np.float32)
+    np.testing.assert_array_equal(compensated(x, y, axis=1), (x * y).sum(1, np.float64))
+
+
 def test_outputs_that_are_too_large_for_the_caches(load):
     both = load('[elemwise.both]\ndtypes = "int32"\nargs = ["x", "y"]\nexpr = ["x + y", "x - y"]').both
     x = np.arange(2001 * 1501, dtype=np.int32).reshape(2001, 1501)

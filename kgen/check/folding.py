@@ -5,19 +5,22 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from kgen.check.evaluation import Array, Bounded, Values, evaluate, exact
+from kgen.spec.graph import Function
 from kgen.spec.programs import FoldProgram
 
 
 class Folder:
     def __init__(self, program: FoldProgram) -> None:
-        self._read, state = program.read, program.state
+        self._read, self._unrounded, state = program.read, program.product_sums, program.state
         self._init, self._apply, self._write = program.init(state), program.apply(state), program.write(state)
 
     def init(self, shape: tuple[int, ...]) -> Values:
         return evaluate(self._init, {"shape": exact(np.zeros(shape))})
 
     def read(self, inputs: Mapping[str, Array], index: Array | int, count: int) -> Values:
-        return evaluate(self._read, {name: exact(x) for name, x in {**inputs, "index": index, "count": count}.items()})
+        leaves = {name: exact(x) for name, x in {**inputs, "index": index, "count": count}.items()}
+        products = Function({name: self._read.results[name] for name in self._unrounded}, {})
+        return evaluate(self._read, leaves) | evaluate(products, leaves, regrouped=True)
 
     def apply(self, a: Values, b: Values) -> Values:
         return evaluate(self._apply, _side("a", a) | _side("b", b), regrouped=True)

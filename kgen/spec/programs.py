@@ -1,7 +1,7 @@
 """A spec for one dtype, as typed graphs. Making one finds the mistakes in its expressions."""
 
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 from kgen.spec import dtypes
@@ -9,7 +9,7 @@ from kgen.spec.catalog import Catalog
 from kgen.spec.dtypes import INT64, WEAK_INT, DType
 from kgen.spec.errors import SpecError
 from kgen.spec.fields import MAX_OPERANDS
-from kgen.spec.graph import Function, Graph, Node
+from kgen.spec.graph import Function, Graph, Node, walk
 from kgen.spec.model import SOLE_FIELD, Computation, Elemwise, Expression, Fold, Scan, Spec
 
 State = Mapping[str, DType]
@@ -111,6 +111,20 @@ class FoldProgram(Program):
         """The state in which blocks are combined."""
         carry = self.spec.carry
         return {name: carry if carry and own.is_float else own for name, own in self.state.items()}
+
+    @cached_property
+    def product_sums(self) -> list[str]:
+        """The fields that only sum up float products. A kernel may add those without rounding them first."""
+        terms = {name: term for name, term in self.read.results.items() if term.op == "*" and term.dtype.is_float}
+        results = self.apply(self.state).results if terms and self.commutative else {}
+        return [
+            name
+            for name, total in results.items()
+            if name in terms
+            and total.op == "+"
+            and {arg.value for arg in total.args} == {f"a.{name}", f"b.{name}"}
+            and total not in walk(node for other, node in results.items() if other != name)
+        ]
 
     @property
     def carries(self) -> bool:

@@ -8,7 +8,7 @@ from kgen.emit.c.printer import Body, print_function
 from kgen.plan.kernels import Kernel
 from kgen.spec.dtypes import INT32, INT64
 from kgen.spec.graph import Function
-from kgen.spec.model import Reduce
+from kgen.spec.model import Reduce, Scan
 from kgen.spec.positions import assume_in_order, position_fields
 from kgen.spec.programs import FoldProgram
 
@@ -67,6 +67,8 @@ def describe(kernel: Kernel, program: FoldProgram, least_widest: int = 1) -> dic
         "then": "append" if bodies["append"] != bodies["apply"] else "apply",
         "commutative": commutative,
         "is_periodic": commutative and not kernel.reverse,
+        "may_chain": commutative and not index and not isinstance(kernel.spec, Scan),
+        "add_products": program.product_sums and print_function(_adding_products(program)),
         "chooses": choice is not None,
         "folds_lanes": choice is not None or (program.carries and not commutative),
         "in_blocks": program.carries,
@@ -90,6 +92,16 @@ def _choice(append: Function) -> Function | None:
             return None
         conditions.add(node.args[0])
     return Function({"take": conditions.pop()}, {}) if len(conditions) == 1 else None
+
+
+def _adding_products(program: FoldProgram) -> Function:
+    """`apply` to `a` and what is read, with a multiply-add for each sum of products."""
+    graph, terms, apply = program.graph, program.read.results, program.apply(program.state).results
+    stand_ins = {graph.input(f"b.{name}", term.dtype): term for name, term in terms.items()}
+    for name in program.product_sums:
+        so_far = graph.input(f"a.{name}", terms[name].dtype)
+        stand_ins[apply[name]] = graph.node("mad", (*terms[name].args, so_far), so_far.dtype)
+    return graph.replaced(apply, stand_ins)
 
 
 def _narrowable(program: FoldProgram, positions: list[str]) -> list[str]:

@@ -7,6 +7,7 @@
 // How much is summed in the working type before it joins a total: blocks are vectors along a row,
 // and bands are rows of a tile. Their lengths keep a float32 sum's error under 1e-6 of its terms.
 enum { KGEN_FOLD_BLOCK = 32, KGEN_FOLD_BAND = 8, KGEN_SCAN_BLOCK = 8, KGEN_SCAN_BAND = 4 };
+enum { KGEN_CHAINED_BLOCK = 6, KGEN_SOLE_BLOCK = 8 };  // in eights of vectors; a row's only block is rounded less often
 enum { KGEN_LONGEST_BAND = KGEN_FOLD_BAND * 3 / 2 };
 
 enum { KGEN_SHORT_ROW = 8 };          // vectors of a row that is folded beside three others
@@ -48,6 +49,9 @@ KGEN_INLINE bool kgen_is_worth_looking_along(const kgen_tile *t)
 {
     return !kgen_prefetcher_keeps_up() || (t->is_distant && t->length >= KGEN_WIDE_ROW * LANES);
 }
+
+// Keeps the compiler from moving loads past each other. A prefetcher follows them best in order.
+KGEN_INLINE void kgen_keep_order(void) { __asm__ volatile("" ::: "memory"); }
 
 KGEN_INLINE char *kgen_cell(kgen_run run, int64_t row, int64_t column, int size)
 {
