@@ -80,10 +80,11 @@ def hardest_sum(total, length, place):
 
 @pytest.mark.parametrize("kind", ["rows", "columns", "products", "costly", "scan"])
 def test_the_bound_holds_where_every_addition_rounds_down(ops, fuse, kind):
+    dot = fuse(lambda x, y: (x * y).sum(1))
     total = {
         "rows": lambda x: ops.sum(x, axis=1),
         "columns": lambda x: ops.sum(x.T.copy(), axis=0),
-        "products": lambda x, dot=fuse(lambda x, y: (x * y).sum(1)): dot(x, np.ones_like(x)),
+        "products": lambda x: dot(x, np.ones_like(x)),
         "costly": fuse(lambda x: np.where(x == 7, np.exp(x), x).sum(1)),
         "scan": lambda x: ops.cumsum(x, axis=1)[:, -1],
     }[kind]

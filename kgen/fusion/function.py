@@ -48,7 +48,7 @@ class Fused:
         if is_plain and (shortcut := self._shortcuts.get(args[0].shape)) and len(args) == shortcut.arity:
             shape, dtype = shortcut.shape, shortcut.dtype
             result = empty(shape, dtype) if shape else arrays.empty_like(args[0], dtype)
-            operands = shortcut.operands(args + (result,))  # noqa: RUF005 (unpacking goes through a list)
+            operands = shortcut.operands(args + (result,))  # unpacking would go through a list
             if not shortcut.try_run(shortcut.address, id(operands)):
                 return result
         values = (*args, *kwargs.values()) if kwargs else args
