@@ -32,6 +32,7 @@ class Result(NamedTuple):
     work: Workload
     times: dict[str, float]
     wrong: set[str]
+    spread: tuple[float, float] | None = None  # the least and the greatest ratio, if there were several runs
 
     @property
     def ratio(self) -> float:
@@ -43,7 +44,8 @@ class Result(NamedTuple):
     def row(self, peers: Sequence[str]) -> str:
         cells = [_microseconds(self.times[name]) + "†" * (name in self.wrong) for name in ("kgen", *peers)]
         share = self.times[ROOF] / self.times["kgen"]
-        cells += [f"{self.ratio:.2f}", "" if math.isnan(share) else f"{share:.0%}"]
+        spread = " ({:.2f} to {:.2f})".format(*self.spread) if self.spread else ""
+        cells += [f"{self.ratio:.2f}{spread}", "" if math.isnan(share) else f"{share:.0%}"]
         return f"| {self.work.group} | {self.work.name} | {' | '.join(cells)} |"
 
 
@@ -51,14 +53,22 @@ def _microseconds(seconds: float) -> str:
     return "" if math.isnan(seconds) else f"{seconds * 1e6:.{2 if seconds < 1e-5 else 0}f}"
 
 
-def table(chosen: Sequence[Workload], peers: Sequence[str]) -> list[Result]:
+def middle(runs: Sequence[Result]) -> Result:
+    """The run with the median ratio, or the lower of two."""
+    ranked = sorted(runs, key=lambda run: run.ratio)
+    spread = (ranked[0].ratio, ranked[-1].ratio) if len(ranked) > 1 else None
+    return ranked[(len(ranked) - 1) // 2]._replace(spread=spread)
+
+
+def table(chosen: Sequence[Workload], peers: Sequence[str], runs: int) -> list[Result]:
     print(f"| group | workload | kgen, µs | {' | '.join(peers)} | ratio | of roof |")
     print("|---|---|" + "--:|" * (len(peers) + 3))
     results = []
     with ExitStack() as stack:
         workers = {name: stack.enter_context(closing(Worker(name))) for name in ("kgen", *peers, ROOF)}
         for work in chosen:
-            results.append(Result(work, *measure(workers, work, 0.004 if work.group.startswith("sweep") else 0.04)))
+            seconds = 0.004 if work.group.startswith("sweep") else 0.04
+            results.append(middle([Result(work, *measure(workers, work, seconds)) for _ in range(runs)]))
             print(results[-1].row(peers), flush=True)
     print()
     return results
@@ -81,11 +91,14 @@ def main() -> None:
     parser.add_argument("--match", default="", metavar="TEXT", help="only workloads with this in their name")
     installed = list(filter(util.find_spec, dict.fromkeys(PEERS + FUSING_PEERS)))
     parser.add_argument("--peers", default=",".join(installed), help="default: %(default)s")
+    parser.add_argument("--runs", type=int, default=1, help="of each workload, on new arrays; the median one is shown")
     parser.add_argument("--chart", metavar="FILE.svg", help="also draw the ratios")
     options = parser.parse_args()
     groups, peers = options.groups or GROUPS, options.peers.split(",")
     if strangers := {*groups} - {*GROUPS, "sweep", "growth", "startup"} | {*peers} - {*installed}:
         parser.error(f"unknown or not installed: {', '.join(sorted(strangers))}")
+    if options.runs < 1:
+        parser.error("--runs must be at least 1")
     versions = ", ".join(f"{peer} {metadata.version(peer)}" for peer in peers)
     print(f"{kgen.get_num_threads()} threads, {isa.chosen().name}, {compiler.version()}; {versions}\n")
     if "startup" in groups:
@@ -100,7 +113,7 @@ def main() -> None:
     results = []
     for is_fused, able in ((False, PEERS), (True, FUSING_PEERS)):
         if part := [work for work in chosen if work.is_fused == is_fused]:
-            results += table(part, [peer for peer in able if peer in peers])
+            results += table(part, [peer for peer in able if peer in peers], options.runs)
     summarise(results)
     if options.chart:
         from benchmarks import chart
