@@ -57,6 +57,13 @@ def test_sums_do_not_stall(ops):
     assert ops.incr_mesh_indexing(data, 1, {0: np.zeros(5000, int)}).tolist() == [5000, 0]
 
 
+@pytest.mark.parametrize("shape", [(1, 3, 1), (1, 40, 1), (40, 3, 1), (99, 3, 3), (2, 300, 3), (1, 300, 40)])
+def test_a_sum_of_negative_zeros_is_positive(ops, fuse, shape):
+    x = np.full(shape, -0.0, np.float32)
+    assert not np.signbit([ops.sum(x, axis=1), ops.mean(x, axis=1)]).any()
+    assert (fuse(lambda x: x + 1 / x.sum(1, keepdims=True))(x) == INF).all()
+
+
 def test_an_exclusive_scan_does_not_subtract(ops):
     assert ops.cumsum(np.array([1, 1e30, INF, 0]), exclusive=True).tolist() == [0, 1, 1e30, INF]
 

@@ -113,18 +113,22 @@ class FoldProgram(Program):
         return {name: carry if carry and own.is_float else own for name, own in self.state.items()}
 
     @cached_property
-    def product_sums(self) -> list[str]:
-        """The fields that only sum up float products. A kernel may add those without rounding them first."""
-        terms = {name: term for name, term in self.read.results.items() if term.op == "*" and term.dtype.is_float}
-        results = self.apply(self.state).results if terms and self.commutative else {}
+    def float_sums(self) -> list[str]:
+        """The fields that `apply` just adds up, and whose sums no other field depends on."""
+        results = self.apply(self.state).results
         return [
             name
             for name, total in results.items()
-            if name in terms
-            and total.op == "+"
+            if total.op == "+"
+            and total.dtype.is_float
             and {arg.value for arg in total.args} == {f"a.{name}", f"b.{name}"}
             and total not in walk(node for other, node in results.items() if other != name)
         ]
+
+    @property
+    def product_sums(self) -> list[str]:
+        """Those to which a kernel may add products without rounding them first."""
+        return [name for name in self.float_sums if self.commutative and self.read.results[name].op == "*"]
 
     @property
     def carries(self) -> bool:

@@ -10,7 +10,7 @@ from kgen.spec.dtypes import INT32, INT64
 from kgen.spec.graph import Function
 from kgen.spec.model import Reduce, Scan
 from kgen.spec.positions import assume_in_order, position_fields
-from kgen.spec.programs import FoldProgram
+from kgen.spec.programs import FoldProgram, State
 
 
 class Field(NamedTuple):
@@ -39,6 +39,8 @@ def describe(kernel: Kernel, program: FoldProgram, least_widest: int = 1) -> dic
 
     apply = program.apply(state)
     write = program.write(carried if is_reduce else state)
+    if not isinstance(kernel.spec, Scan):
+        write = _from_init(program, write, carried if is_reduce else state)
     append = assume_in_order(graph, apply, positions) if positions and commutative else apply
     choice = _choice(append) if positions and commutative else None
     bodies = {
@@ -102,6 +104,15 @@ def _adding_products(program: FoldProgram) -> Function:
         so_far = graph.input(f"a.{name}", terms[name].dtype)
         stand_ins[apply[name]] = graph.node("mad", (*terms[name].args, so_far), so_far.dtype)
     return graph.replaced(apply, stand_ins)
+
+
+def _from_init(program: FoldProgram, write: Function, state: State) -> Function:
+    """Adds each float sum to its 0. Some loops start from the first element, which would leave a sum of -0.0."""
+    graph, init = program.graph, program.init(state).results
+    fields = {name: graph.input(f"a.{name}", state[name]) for name in program.float_sums if init[name].value == 0}
+    sums = {field: graph.node("+", (field, init[name]), field.dtype) for name, field in fields.items()}
+    named = graph.replaced({given: node for node, given in write.names.items()}, sums).results
+    return Function(graph.replaced(write.results, sums).results, {node: given for given, node in named.items()})
 
 
 def _narrowable(program: FoldProgram, positions: list[str]) -> list[str]:
