@@ -66,10 +66,13 @@ def table(chosen: Sequence[Workload], peers: Sequence[str], runs: int) -> list[R
     results = []
     with ExitStack() as stack:
         workers = {name: stack.enter_context(closing(Worker(name))) for name in ("kgen", *peers, ROOF)}
-        for work in chosen:
+        taken: dict[Workload, list[Result]] = {work: [] for work in chosen}
+        for work in [*taken] * runs:  # by turns, so that a busy spell falls on all alike
             seconds = 0.004 if work.group.startswith("sweep") else 0.04
-            results.append(middle([Result(work, *measure(workers, work, seconds)) for _ in range(runs)]))
-            print(results[-1].row(peers), flush=True)
+            taken[work].append(Result(work, *measure(workers, work, seconds)))
+            if len(taken[work]) == runs:
+                results.append(middle(taken[work]))
+                print(results[-1].row(peers), flush=True)
     print()
     return results
 
