@@ -7,6 +7,7 @@ import reference
 from reference import COMPOSITES, ELEMWISE, FLOATS
 from samples import SIZES, assert_same, edge_combinations, random
 
+import kgen
 from kgen.spec import catalog
 
 CASES = [(name, dtype) for name, mode in ELEMWISE.items() for dtype in mode.dtypes]
@@ -60,6 +61,18 @@ def test_op(ops, name, dtype):
     *others, last = (x[:700].reshape(2, 350) for x in operands)
     for narrow in (last[:, :1], last[0], last[0, 0, ...]) if others else ():
         assert_same(op(*others, narrow), op(*others, np.broadcast_to(narrow, last.shape).copy()))
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("add", "float32"), ("add", "int8"), ("pow", "float64")])
+def test_a_result_that_goes_past_the_caches_at_any_alignment(name, dtype):
+    op, rng, size = getattr(kgen.ops, name), np.random.default_rng(0), np.dtype(dtype).itemsize
+    length = 4096 // size + 1  # so that the rows start at every place in a cache line
+    x, y = random(rng, dtype, (50, length)), random(rng, dtype, length)
+    expected, large = np.tile(op(x, y), (60, 1)), np.tile(x, (60, 1))
+    assert_same(op(large, y), expected)
+    padded = np.full((len(large), length + 2), 7, dtype)
+    op(large, y, out=padded[:, 1:-1])
+    assert_same(padded, np.pad(expected, [(0, 0), (1, 1)], constant_values=7))
 
 
 def test_the_reference_covers_every_op_and_dtype():

@@ -17,7 +17,7 @@ _KEYWORDS = """alignas alignof and_eq asm auto bitand bitor bool break case catc
     typeid typename typeof union unix unsigned using virtual void volatile xor xor_eq"""
 _IN_TEMPLATES = """a absolute add b buffer call compute convert count done erfcinv fabs first floor_divide i last load
     map_row modulo multiply n negate normcdf out part places pow power r read result results row rows run s shift_left
-    shift_right state store stream_row streams subtract t total vectors wide write column k known slot tile batch given
+    shift_right state store streamed streams subtract t total vectors wide write column k known slot tile batch given
     inputs passes ahead aligned ends top trail trails before next unused"""
 _TAKEN = {*_KEYWORDS.split(), *_IN_TEMPLATES.split(), *FUNCTIONS}
 _TAKEN |= {f"{name}f" for name in ("fabs", "normcdf", "pow", *FUNCTIONS)}

@@ -91,15 +91,6 @@ KGEN_INLINE void kgen_stream_vector(void *to, const void *vector, size_t size)
     memcpy(to, vector, size);
 }
 
-// Stores a whole vector, whose address must be a multiple of its size if it `streams`.
-KGEN_INLINE void kgen_store_or_stream(void *to, const void *vector, bool streams)
-{
-    if (streams)
-        kgen_stream_vector(to, vector, KGEN_VECTOR_BYTES);
-    else
-        memcpy(to, vector, KGEN_VECTOR_BYTES);
-}
-
 // Makes this thread's streamed lines visible to the others.
 KGEN_INLINE void kgen_stream_fence(void)
 {

@@ -34,6 +34,24 @@ KGEN_INLINE void kgen_scatter(kgen_run run, int64_t first, const char *buffer, i
         memcpy(run.data + (first + i) * run.step, buffer + i * size, size);
 }
 
+// The cache lines that are streamed. One that is also stored to in the usual way would go to memory and back.
+typedef struct { uintptr_t start, bytes; } kgen_lines;
+
+KGEN_INLINE kgen_lines kgen_lines_within(const char *from, const char *to)
+{
+    const uintptr_t start = ((uintptr_t)from + 63) & -64, end = (uintptr_t)to & -64;
+    return (kgen_lines){start, end > start ? end - start : 0};
+}
+
+// Stores a whole vector, whose address must be a multiple of its size if it is among the lines.
+KGEN_INLINE void kgen_store_or_stream(char *to, const void *vector, kgen_lines streamed)
+{
+    if ((uintptr_t)to - streamed.start < streamed.bytes)
+        kgen_stream_vector(to, vector, KGEN_VECTOR_BYTES);
+    else
+        memcpy(to, vector, KGEN_VECTOR_BYTES);
+}
+
 // Stores the ends of a streamed row of n elements: those before `from`, and those from `to` on. Whole
 // vectors would fetch the streamed lines back.
 KGEN_RARE void kgen_store_ends(char *row, int64_t n, int64_t from, int64_t to, const void *first, const void *last)
