@@ -96,6 +96,23 @@ def test_the_bound_holds_where_every_addition_rounds_down(ops, fuse, kind):
             assert_within_bound(total(x), exact, exact)
 
 
+@pytest.mark.parametrize("shape", [(20_011, 301), (5_003, 1_100), (1_021, 5_003), (19, 300_007), (3, 1_800_001)])
+def test_rows_that_are_folded_side_by_side(ops, fuse, shape):
+    """Small whole numbers, so that every sum is exact and one misplaced element shows."""
+    rng = np.random.default_rng(shape[0])
+    x, y = rng.integers(-1, 2, (2, *shape), np.int8).astype(np.float32)
+    distance = fuse(lambda x, y: ((x - y) ** 2).sum(1))
+    assert_same(ops.sum(x, axis=1), x.sum(1))
+    assert_same(ops.sum(x[::-1, 3:], axis=1), x[::-1, 3:].sum(1))
+    assert_same(distance(x, y), ((x - y) ** 2).sum(1))
+    assert_same(distance(x, y[0]), ((x - y[0]) ** 2).sum(1))
+    for dtype in (np.int8, np.float64):
+        peaks = np.zeros((shape[0], 4 * shape[1] // np.dtype(dtype).itemsize), dtype)
+        tops = rng.integers(1, 128, len(peaks)).astype(dtype)
+        peaks[np.arange(len(peaks)), rng.integers(0, peaks.shape[1], len(peaks))] = tops
+        assert_same(ops.max(peaks, axis=1), tops)
+
+
 @pytest.mark.parametrize("dtype", ALL, ids=str)
 def test_prod(ops, dtype):
     rng = np.random.default_rng(3)

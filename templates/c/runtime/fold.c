@@ -10,6 +10,7 @@ enum {
     MAX_SLOTS = 2048,
     TILE_WORTH = 1024,    // elements: fewer are quicker to stage together than to hand over apart
     SHARED_RANGE = 2048,
+    ROWS_ABREAST = 4,
     MIN_PIECE = 256,  // a quarter of it still fills a vector
 };
 
@@ -35,7 +36,9 @@ static bool cut_tiles(kgen_folding *fold, int64_t elements)
     const int64_t columns = kgen_last_axis(slots)->extent;
     if (fold->by_rows) {
         // Where the slots are the inner axis, a tile takes several at once to use whole cache lines.
-        const int64_t together = fold->transposes ? kgen_min(columns, 32) : 1;
+        // A light reduction reads a few distant rows side by side.
+        const int abreast = fold->is_distant && kgen_is_light(fold->kernel) ? ROWS_ABREAST : 1;
+        const int64_t together = kgen_min(columns, fold->transposes ? 32 : abreast);
         kgen_cut(range, kgen_max(MIN_PIECE, elements / together), MIN_PIECE);
         kgen_cut(slots, kgen_min(MAX_SLOTS, kgen_max(together, elements / range->largest)), 64);
     } else {

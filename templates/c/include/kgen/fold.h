@@ -14,6 +14,9 @@ enum { KGEN_SHORT_ROW = 8 };          // vectors of a row that is folded beside 
 enum { KGEN_STRIP = 16 };             // vectors of columns that a row kernel takes through its passes together
 enum { KGEN_LONGEST_TRAILED = 128 };  // vectors of a row: the first cache level then holds its neighbours too
 
+// A light reduction reads so many streams at once, out of a batch of rows, if they are so many bytes apart.
+enum { KGEN_STREAMS = 4, KGEN_BATCH = 256, KGEN_STREAM_GAP = 64 << 10 };
+
 // How many bytes early a row is asked for. Going across pays only for rows of so many vectors.
 enum { KGEN_AHEAD_ALONG = 2048, KGEN_AHEAD_ACROSS = 256, KGEN_AHEAD_IN_ORDER = 8192, KGEN_WIDE_ROW = 16 };
 
