@@ -55,6 +55,44 @@ def test_a_row_written_late_has_its_own_values(fuse):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_the_exponential_below_a_maximum_is_the_usual_one(fuse, dtype, axis):
+    """To the last bit, down through the subnormals."""
+    reach = 1.2 * np.log(np.finfo(dtype).smallest_subnormal)
+    x = np.random.default_rng(0).uniform(reach, 9, (90, 1001)).astype(dtype)
+    x[1, 5], x[2, 700], x[3, ::3], x[4], x[5] = np.nan, np.inf, -np.inf, -np.inf, np.copysign(0, x[5] - reach / 2)
+    x = x if axis else x.T.copy()
+    with np.errstate(invalid="ignore"):
+        expected = fuse(lambda x: np.exp(x))(x - x.max(axis, keepdims=True))
+    assert_same(fuse(lambda x: np.exp(x - x.max(axis, keepdims=True)))(x), expected)
+
+
+# A function of x and y, and whether its exponential and its maximum may take their cheaper forms.
+PEAKS = [
+    (lambda x, y: np.exp(x - x.max(1, keepdims=True)), True, True),
+    (lambda x, y: layers.softmax.function(np.tanh(x) * 50), True, True),
+    (lambda x, y: log_sum_exp(x, 1), True, False),
+    (lambda x, y: np.exp(x - x.max(1, keepdims=True)) * np.copysign(1, x.max(1, keepdims=True)), True, False),
+    (lambda x, y: np.exp(y - x.max(1, keepdims=True)), False, False),
+    (lambda x, y: np.exp(x - x.max(1)), False, False),
+    (lambda x, y: np.exp(x - x.min(1, keepdims=True)), False, False),
+    (lambda x, y: np.exp(x.max(1, keepdims=True) - x), False, False),
+    (lambda x, y: np.exp(x - x.max(1, keepdims=True, where=y > 0, initial=-40)), False, False),
+]
+
+
+@pytest.mark.parametrize("number", range(len(PEAKS)))
+def test_only_an_elements_own_maximum_makes_its_exponential_cheaper(fuse, number):
+    function, *cheaper = PEAKS[number]
+    x, y = np.random.default_rng(0).uniform(-40, 40, (2, 50, 50)).astype(np.float32)
+    x[0], x[1] = -40, np.where(np.arange(50) == 7, 0.0, -0.0)
+    expected = function(x + 0, y)  # NumPy's maximum of both zeros is either, and kgen's +0
+    assert_close(fuse(function)(x, y), expected, 2e-5)
+    text = kgen.source(kgen.fuse(function), x, y)
+    assert [name in text for name in ("exp_nonpositive", "maximum_any_zero")] == cheaper
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_sums_of_products_take_each_element_once(fuse, dtype):
     def moments(x, y):
         return (x * y).sum(1), (x * x.shape[1]).sum(1), (x * y).max(1), y.sum(1)
@@ -119,7 +157,7 @@ def test_a_row_too_long_for_the_cache_takes_several_kernels():
 def test_a_repeated_subexpression_is_computed_once():
     x = np.ones((2, 99), np.float32)
     assert kgen.source(kgen.fuse(lambda x: np.exp(x) / (1 + np.exp(x))), x).count("exp_f32") == 1
-    assert kgen.source(layers.softmax, x).count("exp_f32") == 1
+    assert kgen.source(layers.softmax, x).count("exp_nonpositive_f32") == 1
     assert kgen.source(layers.layer_norm, x, x[0], x[0]).count("// ---- Pass") == 2
 
 

@@ -1,5 +1,6 @@
 """The decisions behind a reduce or scan kernel, as plain values for its templates."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from kgen.emit import names
@@ -7,7 +8,7 @@ from kgen.emit.c.lanes import Lane, convert, lane_of, signed
 from kgen.emit.c.printer import Body, print_function
 from kgen.plan.kernels import Kernel
 from kgen.spec.dtypes import INT32, INT64
-from kgen.spec.graph import Function
+from kgen.spec.graph import Function, Node
 from kgen.spec.model import Reduce, Scan
 from kgen.spec.positions import assume_in_order, position_fields
 from kgen.spec.programs import FoldProgram, State
@@ -28,7 +29,9 @@ class Field(NamedTuple):
         return convert(f"a.{self.name}", self.carried, self.lane)
 
 
-def describe(kernel: Kernel, program: FoldProgram, least_widest: int = 1) -> dict[str, Any]:
+def describe(
+    kernel: Kernel, program: FoldProgram, least_widest: int = 1, instead: Mapping[Node, str] | None = None
+) -> dict[str, Any]:
     commutative, graph, read = program.commutative, program.graph, program.read
     is_reduce = isinstance(kernel.spec, Reduce)
     positions = position_fields(program) if is_reduce else []
@@ -46,8 +49,8 @@ def describe(kernel: Kernel, program: FoldProgram, least_widest: int = 1) -> dic
     bodies = {
         "init": print_function(program.init(state)),
         "read": print_function(read),
-        "apply": print_function(apply),
-        "append": print_function(append),
+        "apply": print_function(apply, instead=instead),
+        "append": print_function(append, instead=instead),
         "beats": print_function(choice or append, any_mask=True),
         "combine": print_function(program.apply(carried)),
         "write": print_function(write, stored=True),

@@ -1,5 +1,6 @@
 """Prints an expression graph as C on vectors."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from kgen.emit import names
@@ -28,15 +29,21 @@ class Body(NamedTuple):
         return any(leaf.startswith("k.") for leaf in self.leaves)
 
 
-def print_function(function: Function, *, stored: bool = False, any_mask: bool = False) -> Body:
-    """With `any_mask`, a bool result keeps the width that it was computed in."""
-    return _VectorPrinter(function, stored).body(any_mask)
+def print_function(
+    function: Function, *, stored: bool = False, any_mask: bool = False, instead: Mapping[Node, str] | None = None
+) -> Body:
+    """With `any_mask`, a bool result keeps the width that it was computed in.
+
+    `instead` names the function to call for some nodes. It must be in the same header as the usual one.
+    """
+    return _VectorPrinter(function, stored, instead or {}).body(any_mask)
 
 
 class _VectorPrinter(Printer[Lane]):
     """A bool's type is that of its mask, which is as wide as what was compared."""
 
-    def __init__(self, function: Function, stored: bool) -> None:
+    def __init__(self, function: Function, stored: bool, instead: Mapping[Node, str]) -> None:
+        self._instead = instead
         self._calls: list[spellings.Call] = []
         super().__init__(function, stored=stored)
 
@@ -79,7 +86,8 @@ class _VectorPrinter(Printer[Lane]):
         plain_shift = op in ("<<", ">>") and last.is_const and 0 <= last.value < lane.bits
         if op not in spellings.INFIX and not plain_shift:
             self._calls.append(spellings.call(op, lane))
-            return applied(self._calls[-1].function, [self._vector(arg, lane) for arg in node.args], lane)
+            function = f"{self._instead[node]}_{lane}" if node in self._instead else self._calls[-1].function
+            return applied(function, [self._vector(arg, lane) for arg in node.args], lane)
         left = self._vector(node.args[0], lane) if last.is_const else self._operand(node.args[0], lane)
         symbol = _MIRRORED.get(op, op) if last.dtype == BOOL else op
         return infix(left, symbol, self._operand(last, lane), lane.mask if op in COMPARISONS else lane)

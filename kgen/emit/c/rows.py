@@ -3,7 +3,7 @@
 from typing import Any
 
 from kgen.emit import names
-from kgen.emit.c import folds
+from kgen.emit.c import folds, peaks
 from kgen.emit.c.lanes import Operand, lane_of, operand, signed
 from kgen.emit.c.printer import print_function
 from kgen.emit.environment import render
@@ -20,14 +20,19 @@ def describe(kernel: Kernel, program: RowProgram, operands: list[Operand]) -> di
     runs = list(operands)
     for each in stages.passes:
         runs += [operand(name, len(runs) + k, node.dtype) for k, (name, node) in enumerate(each.kept.items())]
-    own = {key: print_function(getattr(stages, key), stored=True) for key in ("begin", "write", "finish")}
+    calls = peaks.cheaper_calls(stages)
+    own = {
+        key: print_function(getattr(stages, key), stored=True, instead=calls[-1])
+        for key in ("begin", "write", "finish")
+    }
     widths = [width for body in own.values() for width in (body.widest, body.least_widest)]
     widest = max(*widths, *(folds.describe(kernel, each.fold)["widest"] for each in stages.passes))
 
     passes: list[dict[str, Any]] = []
-    for each in stages.passes:
-        values = folds.describe(kernel, each.fold, widest) | {"folds_lanes": True, "local": names.local, "runs": runs}
-        values["read"] = print_function(Function({**each.fold.read.results, **each.kept}, {}))
+    for each, instead in zip(stages.passes, calls[:-1], strict=True):
+        values = folds.describe(kernel, each.fold, widest, instead)
+        values |= {"folds_lanes": True, "local": names.local, "runs": runs}
+        values["read"] = print_function(Function({**each.fold.read.results, **each.kept}, {}), instead=instead)
         passes.append(values | {"title": each.title, "kept": [run for run in runs if run.name in each.kept]})
     headers = {header for body in own.values() for header in body.headers}
     kept = runs[len(operands) :]
