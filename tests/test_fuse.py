@@ -101,7 +101,7 @@ def test_sums_of_products_take_each_element_once(fuse, dtype):
         return x * ((x - y) * y).sum(1, keepdims=True)
 
     rng = np.random.default_rng(0)
-    for function in (moments, lambda x, y: [scaled(x, y)], lambda x, y: [((x - y) ** 2).sum(1)]):
+    for function in (moments, lambda x, y: (scaled(x, y),), lambda x, y: (((x - y) ** 2).sum(1),)):
         fused = fuse(function)
         for length in [*range(1, 300, 7), 512, 1023, 1024, 1025, 1537, 2304]:
             x, y = rng.integers(-2, 3, (2, 19, length)).astype(dtype)  # so that nothing is rounded
