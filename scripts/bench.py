@@ -1,7 +1,7 @@
 """Time kgen beside NumPy and, where they are installed, PyTorch, JAX, Numba and numexpr. Prints Markdown.
 
-Each library has its own process and all the cores. A time is the best median of five interleaved
-rounds, and a ratio is the fastest peer's time over kgen's. docs/performance.md has the method.
+Each library has its own process and all the cores. It takes two sets of arrays by turns. A time is the best
+median of five interleaved rounds, and a ratio is the fastest peer's time over kgen's. docs/performance.md has the method.
 """
 
 import argparse
@@ -80,12 +80,12 @@ def table(chosen: Sequence[Workload], peers: Sequence[str], runs: int) -> list[R
 def summarise(results: Sequence[Result]) -> None:
     if any(result.wrong for result in results):
         print("† This peer's result was off by more than rounding. Its time still counts.\n")
-    print("| group | workloads | geometric mean | worst | of which |\n|---|--:|--:|--:|---|")
+    print("| group | workloads | geometric mean | median | worst | of which |\n|---|--:|--:|--:|--:|---|")
     for group in dict.fromkeys(result.work.group for result in results):
         ratios = {result.work.name: result.ratio for result in results if result.work.group == group}
         worst = min(ratios, key=ratios.__getitem__)
-        mean = statistics.geometric_mean(ratios.values())
-        print(f"| {group} | {len(ratios)} | {mean:.2f} | {ratios[worst]:.2f} | {worst} |")
+        mean, median = statistics.geometric_mean(ratios.values()), statistics.median(ratios.values())
+        print(f"| {group} | {len(ratios)} | {mean:.2f} | {median:.2f} | {ratios[worst]:.2f} | {worst} |")
 
 
 def main() -> None:

@@ -152,8 +152,11 @@ def main() -> None:
     ratios: dict[str, list[float]] = {}
     for work in chosen:
         ratios.setdefault(work.group, []).append(measure(scaled(work, 4 * device.L2_cache_size)))
-    means = (f"{group} {statistics.geometric_mean(each):.2f} ({min(each):.2f})" for group, each in ratios.items())
-    print(f"on {device.name}, the geometric mean (and worst) of {', '.join(means)}")
+    summaries = (
+        f"{group} {statistics.geometric_mean(each):.2f} ({statistics.median(each):.2f}, {min(each):.2f})"
+        for group, each in ratios.items()
+    )
+    print(f"on {device.name}, the geometric mean (median, worst) of {', '.join(summaries)}")
 
 
 if __name__ == "__main__":

@@ -1,11 +1,12 @@
 """A process for each library. All but the one being timed are stopped, since idle thread pools spin."""
 
+import itertools
 import multiprocessing
 import os
 import signal
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -16,6 +17,9 @@ from benchmarks.workloads import Array, Workload
 
 ROOF = "roof"
 ROUNDS = 5
+SETS = 2  # of arrays, taken by turns, so that no call finds in the cache what the one before it has left
+
+Call = Callable[[], Any]
 
 
 class Worker:
@@ -56,19 +60,21 @@ def measure(workers: dict[str, Worker], work: Workload, seconds: float) -> tuple
 
 
 def _serve(library: str, pipe: Connection) -> None:
-    calls: list[Callable[[], Any]] = []
+    ways: list[Sequence[Call]] = []  # each has a call for each set of arrays
     while True:
         request = pipe.recv()
         if isinstance(request, Workload):
-            calls = []
-            calls, is_right = _prepare(library, request)
-            pipe.send(is_right)
+            ways = []
+            by_set, verdicts = zip(*(_prepare(library, request, seed) for seed in range(SETS)), strict=True)
+            ways = list(zip(*by_set, strict=True))
+            del by_set
+            pipe.send(all(verdicts))
         else:
-            pipe.send(min((_median(call, request) for call in calls), default=float("nan")))
+            pipe.send(min((_median(calls, request) for calls in ways), default=float("nan")))
 
 
-def _prepare(library: str, work: Workload) -> tuple[list[Callable[[], Any]], bool]:
-    operands = work.operands()
+def _prepare(library: str, work: Workload, seed: int) -> tuple[list[Call], bool]:
+    operands = work.operands(seed)
     expected = (fused if work.is_fused else libraries).expected(work, operands)
     out = np.empty(expected.shape, work.dtype if expected.dtype.kind == "f" else expected.dtype)
     if library == ROOF:
@@ -95,16 +101,17 @@ def _agrees(actual: Array, expected: Array) -> bool:
     )
 
 
-def _median(call: Callable[[], Any], seconds: float) -> float:
+def _median(calls: Sequence[Call], seconds: float) -> float:
     def timed(repeats: int) -> float:
+        turns = list(itertools.chain.from_iterable([calls] * repeats))
         started = time.perf_counter()
-        for _ in range(repeats):
+        for call in turns:
             call()
-        return (time.perf_counter() - started) / repeats
+        return (time.perf_counter() - started) / len(turns)
 
     np.seterr(all="ignore")
     timed(1)
-    repeats = max(1, int(100e-6 / timed(1)))  # so that reading the clock doesn't count
+    repeats = max(1, int(50e-6 / timed(1)))  # so that reading the clock doesn't count
     times: list[float] = []
     end = time.perf_counter() + seconds
     while len(times) < 3 or time.perf_counter() < end:

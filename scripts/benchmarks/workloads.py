@@ -32,8 +32,8 @@ class Workload(NamedTuple):
     def is_fused(self) -> bool:
         return self.group.endswith("fused")
 
-    def operands(self) -> list[Array]:
-        rng = np.random.default_rng(0)
+    def operands(self, seed: int = 0) -> list[Array]:
+        rng = np.random.default_rng(seed)
         arrays = [self._values(rng, shape) for shape in self.shapes]
         if self.transposed:
             arrays[-1] = np.ascontiguousarray(arrays[-1].T).T
