@@ -5,13 +5,12 @@ import tomllib
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from kgen import resources
+from kgen import manifest
 from kgen.plan.kernels import Kernel
 from kgen.runtime.library import Library, builtin, library_of
 from kgen.spec import loader
 from kgen.spec.errors import shorten, unknown
 from kgen.spec.model import Computation, Diag, Elemwise, Fold, Mesh, Reduce, Spec
-from kgen.stamp import FORMAT_VERSION
 
 
 class Package(dict[str, Any]):
@@ -38,17 +37,12 @@ def open_folder(module_file: str) -> Package:
     """The package in which `module_file` lies."""
     folder = os.path.dirname(os.path.abspath(module_file))
     try:
-        files = [loader.read(os.path.join(folder, "specs", name)) for name in read_manifest(folder)["specs"]]
+        files = [loader.read(os.path.join(folder, "specs", name)) for name in manifest.read(folder)["specs"]]
     except (OSError, KeyError, TypeError, tomllib.TOMLDecodeError) as error:
         raise ImportError(f"{folder} is incomplete ({error!r}); run `kgen generate` for it again") from None
+    if manifest.is_outdated(folder):
+        manifest.refuse_edits(folder)
     return Package(library_of(tuple(files), folder))
-
-
-def read_manifest(folder: str) -> dict[str, Any]:
-    manifest = tomllib.loads(resources.read_text(folder, "manifest.toml").removeprefix("\ufeff"))
-    if (version := manifest["format"]) > FORMAT_VERSION:
-        raise ImportError(f"{folder} has package format {version}, but this kgen reads {FORMAT_VERSION}; upgrade kgen")
-    return manifest
 
 
 def fused(function: Callable[..., Any], module_file: str) -> Callable[..., Any]:

@@ -34,12 +34,14 @@ IN_MPMATH: dict[str, Callable[[Any], Any]] = {
     "erf": mp.erf,
     "erfc": lambda x: mp.erfc(min(max(x, -40), 40)),
     "gelu": lambda x: x * mp.ncdf(min(max(x, -60), 60)),
+    "ndtr": lambda x: mp.ncdf(min(max(x, -60), 60)),
     "erfinv": lambda x: _erfinv(x) if abs(x) <= 1 else mp.nan,
     "erfcinv": lambda x: _erfcinv(x) if 0 < x < 2 else {0: mp.inf, 2: -mp.inf}.get(x, mp.nan),
 }
 
 # In float64 only these have a bound. The others' errors are reported.
 FLOAT64_BOUNDS = {"exp": 2, "log": 2, "tanh": 2, "erf": 2, "sin": 2, "cos": 2, "sigmoid": 4}
+FLOAT64_BOUNDS |= {"exp2": 2, "log2": 2, "log10": 2, "hypot": 1, "cbrt": 1}
 
 
 def _erfinv(x: Any) -> Any:

@@ -1,7 +1,8 @@
 """Time kgen beside NumPy and, where they are installed, PyTorch, JAX, Numba and numexpr. Prints Markdown.
 
 Each library has its own process and all the cores. It takes two sets of arrays by turns. A time is the best
-median of five interleaved rounds, and a ratio is the fastest peer's time over kgen's. docs/performance.md has the method.
+median of five interleaved rounds, and a ratio is the fastest peer's time over kgen's. docs/performance.md has the
+method.
 """
 
 import argparse

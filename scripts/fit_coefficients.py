@@ -147,11 +147,15 @@ def leading_bits(value: Real, bits: int) -> Real:
 def constants(precision: Precision) -> dict[str, Real]:
     single = precision is F32
     ln2_high = leading_bits(mp.ln2, 16 if single else 40)  # its product with an exponent is exact
+    log10_2_high = leading_bits(mp.log10(2), 16 if single else 40)
     half_pi_high = mp.mpf(float(precision.round(mp.pi / 2)))
     shared = {
         "log2_e": 1 / mp.ln2,
         "ln2_high": ln2_high,
         "ln2_low": mp.ln2 - ln2_high,
+        "log10_e": 1 / mp.ln10,
+        "log10_2_high": log10_2_high,
+        "log10_2_low": mp.log10(2) - log10_2_high,
         "half_pi_high": half_pi_high,
         "half_pi_low": mp.pi / 2 - half_pi_high,
         "sqrt_half": mp.sqrt(0.5),

@@ -59,7 +59,7 @@ def sigmoid(x):
 
 def silu(x):
     root = np.exp(np.minimum(x, 0) / 2)  # in two factors, so that none is subnormal before the result is
-    return x * root * root / (1 + np.exp(-abs(x)))
+    return np.maximum(x, -1e5) * root * root / (1 + np.exp(-abs(x)))
 
 
 def erfcinv(x):
@@ -76,6 +76,14 @@ def rmulh(x, y):
     bits = 8 * x.itemsize - (x.dtype.kind == "i")
     exact = (x.astype(object) * y.astype(object) + 2 ** (bits - 1)) >> bits
     return np.minimum(exact, 2**bits - 1).astype(x.dtype)
+
+
+def int_pow(x, y):
+    return np.where(y < 0, np.where(y % 2, x, 1) * (abs(x) == 1), x ** np.maximum(y, 0)).astype(x.dtype)
+
+
+def _unless_nan(function):
+    return lambda x, y: np.where(np.isnan(x), y, np.where(np.isnan(y), x, function(x, y)))
 
 
 def _double(function):
@@ -98,6 +106,7 @@ def _density(x):
 _NAMED = {"asin": "arcsin", "acos": "arccos", "atan2": "arctan2", "pow": "power"}
 _NAMED |= {f"a{name}": f"arc{name}" for name in ("sinh", "cosh", "tanh")}
 _NAMED |= {name: name for name in ("tan", "sinh", "cosh")}
+_NAMED |= {"atan": "arctan"}
 
 ELEMWISE = {
     "abs": Mode(ALL, np.abs),
@@ -135,6 +144,22 @@ ELEMWISE = {
     **{f"logical_{name}": Mode(BOOLS, getattr(np, f"logical_{name}")) for name in ("not", "and", "or", "xor")},
     "isnan": Mode(ALL, np.isnan),
     **{name: Mode(FLOATS, getattr(np, name)) for name in ("isinf", "sqrt", "ceil", "floor")},
+    "positive": Mode(ALL, lambda x: x),
+    "reciprocal": Mode(NUMBERS, lambda x: 1 / x if x.dtype.kind == "f" else _masked(abs(x) == 1, x)),
+    "int_pow": Mode(INTEGERS, int_pow),
+    "fmax": Mode(ALL, _unless_nan(maximum)),
+    "fmin": Mode(ALL, _unless_nan(minimum)),
+    "gt": Mode(ALL, np.greater),
+    "geq": Mode(ALL, np.greater_equal),
+    **{name: Mode(NUMBERS, getattr(np, name)) for name in ("floor_divide", "fmod")},
+    **{name: Mode(FLOATS, getattr(np, name)) for name in ("trunc", "copysign", "heaviside", "isfinite", "signbit")},
+    **{
+        name: Mode(INTEGERS + BOOLS, getattr(np, name))
+        for name in ("invert", "bitwise_and", "bitwise_or", "bitwise_xor")
+    },
+    **{name: Mode(FLOATS, getattr(np, name), 2) for name in ("exp2", "log2", "log10", "deg2rad", "rad2deg")},
+    **{name: Mode(FLOATS, getattr(np, name), 1) for name in ("hypot", "cbrt")},
+    "ndtr": Mode(FLOATS, _double(special.ndtr), 1),
     "true_div": Mode(FLOATS, np.divide),
     "round": Mode(NUMBERS, lambda x: np.round(x)),
     "round_half_away": Mode(FLOATS, round_half_away),
@@ -146,7 +171,7 @@ ELEMWISE = {
     "erfcinv": Mode(FLOATS, _double(erfcinv), 4),
     "sigmoid": Mode(FLOATS, sigmoid, 4),
     "silu": Mode(FLOATS, silu, 4),
-    "gelu": Mode(FLOATS, lambda x: x * _double(special.ndtr)(x), 4, 2e-7 * 2**23),
+    "gelu": Mode(FLOATS, lambda x: np.maximum(x, -1e5) * _double(special.ndtr)(x), 4, 2e-7 * 2**23),
     "softplus": Mode(FLOATS, lambda x: np.logaddexp(0, x), 4),
     "logsigmoid": Mode(FLOATS, lambda x: -np.logaddexp(0, -x), 4),
     "log_sum_exp": Mode(FLOATS, np.logaddexp, 4, 2e-7 * 2**23),

@@ -53,7 +53,9 @@ def test_streams_errors_and_variants(emulator):
 
 @slow
 @needs_toolkit
-@pytest.mark.parametrize("names", ["megengine elemwise", "axis indexing", "user_specs hard_cases fuzz", "fuse"])
+@pytest.mark.parametrize(
+    "names", ["megengine elemwise", "axis indexing", "user_specs hard_cases fuzz", "fuse exact_results regrouping"]
+)
 def test_conformance(emulator, pytestconfig, names):
     cases = 3000 if pytestconfig.getoption("--whole") else 600
     run_tests(names.split(), "--target=cuda", f"--fuzz-cases={cases}", **emulator)

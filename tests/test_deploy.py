@@ -11,6 +11,7 @@ from samples import ROOT, output_of, python
 
 import kgen
 from kgen.cli import main
+from kgen.stamp import FORMAT_VERSION
 from kgen.toolchain import isa
 
 FORMATS = ROOT / "tests/data/formats"
@@ -153,22 +154,58 @@ def test_a_spec_of_format_1():
     assert kgen.load(FORMATS / "spec-1.toml").linear_recurrence(0.5, [1.0, 1.0]).tolist() == [1, 1.5]
 
 
-@pytest.mark.parametrize("version", [1, 2, 3])
-def test_a_stored_package_runs_its_own_sources_and_can_be_added_to(tmp_path, version):
+def stored_package(folder, version):
     with tarfile.open(FORMATS / f"package-{version}.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
+        archive.extractall(folder, filter="data")
+    return folder / f"format{version}"
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_a_stored_package_opens_and_is_generated_anew_with_all_that_it_had(tmp_path, version):
+    package = stored_package(tmp_path, version)
     program = (
         f"""
 from format{version} import ops
-x, own = np.ones((100, 100), np.float32), "format{version}/c/reduce/rms/rms_float32.c"
+x = np.ones((100, 100), np.float32)
 print(ops.leaky_relu(-x.T, x.astype("i1") * 2).max(), ops.rms(x, 0)[0], ops.cummax([1, 3, 2]))
-print(ops.rms(x[:, :3].copy(), 0))
-print(ops.rms(np.ones((500, 5, 40)), 1).min(), kgen.source(ops.rms, x) == open(own).read())
+print(ops.rms(x[:, :3].copy(), 0), ops.rms(np.ones((500, 5, 40)), 1).min())
 """
         + "print(ops.softmax(x)[0, 0])" * (version > 1)
     )
-    printed = "-2.0 1.0 [1 3 3]\n[1. 1. 1.]\n1.0 True" + "\n0.01" * (version > 1)
+    printed, had = "-2.0 1.0 [1 3 3]\n[1. 1. 1.] 1.0" + "\n0.01" * (version > 1), kernels_in(package)
     assert output_of(program, cwd=tmp_path) == printed
-    assert generate("-o", tmp_path / f"format{version}", "--add=wrap_int8") == 0
-    assert {"rms_float32_C3", "wrap_int8"} < set(kernels_in(tmp_path / f"format{version}"))
+    assert generate("-o", package, *["--add=runtime"] * (version == FORMAT_VERSION)) == 0
+    assert f"format = {FORMAT_VERSION}" in (package / "manifest.toml").read_text()
+    assert [re.sub(r"_[0-9a-f]{16}", "", name) for name in kernels_in(package)] == [
+        re.sub(r"_[0-9a-f]{16}", "", name) for name in had
+    ]
+    assert generate("-o", package, "--add=wrap_int8") == 0
+    assert {"rms_float32_C3", "wrap_int8"} < set(kernels_in(package))
     assert output_of(program, cwd=tmp_path) == printed
+
+
+@pytest.mark.parametrize(
+    ("path", "change"),
+    [
+        ("c/reduce/rms/rms_float32.c", "{}// mine"),
+        ("c/runtime/fold.c", "// mine"),
+        ("cuda/include/kgen/map.cuh", "{} "),
+    ],
+)
+def test_an_edit_to_an_outdated_package_is_not_dropped(tmp_path, capsys, path, change):
+    source = stored_package(tmp_path, 3) / path
+    source.write_text(edited := change.format(source.read_text()))
+    message = python("-c", "import format3.ops", cwd=tmp_path).stderr
+    assert f"these are edited: {path}." in message
+    assert f"kgen generate -o {tmp_path}/format3 --force" in message
+    assert generate("-o", tmp_path / "format3") == 1
+    assert path in capsys.readouterr().err
+    assert source.read_text() == edited
+
+
+def test_an_outdated_package_says_how_to_do_without_a_compiler(tmp_path, bare):
+    stored_package(tmp_path, 3)
+    program = "import numpy as np, format3.ops as o; print(o.rms(np.ones(3, 'f')))"
+    command = re.search(r"kgen generate (.*)", python("-c", program, **bare).stderr)[1]
+    assert generate(*shlex.split(command), f"--isa={isa.chosen().name}", "--target=c") == 0
+    assert python("-c", program, **bare).stdout == "1.0\n"

@@ -23,7 +23,7 @@ from kgen.cuda import deferred_errors, to_device, to_host
 from kgen.plan import layouts
 from kgen.runtime.cuda import driver, queue, script
 from kgen.runtime.device import recognise
-from kgen.toolchain import sources
+from kgen.stamp import FORMAT_VERSION
 
 pytestmark = pytest.mark.on_device
 emulated = pytest.mark.skipif(not harness.is_emulated(), reason="needs the emulator")
@@ -231,19 +231,20 @@ def test_every_variant_is_reached_and_right(launched, monkeypatch, wide):
         monkeypatch.setattr(layouts, "fits_32_bits", lambda axes: False)
     monkeypatch.setattr(ops, "_ops", package.open_builtin())  # with no calls to replay
     device, rng = harness.OnDevice(ops), np.random.default_rng(0)
-    for view in [(1, 700_001, 1), (300, 8, 1), (40, 333, 1), (1, 90_000, 3), (2, 3000, 8)]:
+    for view in [(1, 700_001, 1), (300, 8, 1), (40, 333, 1), (1, 90_000, 3), (50, 3, 40), (2, 3000, 8)]:
         x = summable(rng, np.dtype("float32"), view)
         np.testing.assert_array_equal(device.sum(x, axis=1), x.sum(1))
         np.testing.assert_array_equal(device.cumsum(x, axis=1), x.cumsum(1))
+    np.testing.assert_array_equal(device.prod(np.sign(x + 0.01), axis=1), np.sign(x + 0.01).prod(1))
     for y in (x, x[0, 0], x[..., ::-1]):
         assert_same(device.add(x, y), x + y)
     for axis in (1, 2):
         assert_same(device.mesh_indexing(x, {axis: np.array([5, 5, 0])}), x.take([5, 5, 0], axis))
     for y in (x[0], x[0, 0], x[0, 0, 1:]):
         assert_same(device.diag(y), np.diag(y))
-    narrow = {"broadcast", "strided", "elements"}
+    narrow = {"broadcast", "strided", "elements", "across"}
     expected = {"contiguous", "rows", "long_rows", "columns", "merge", "fold_chunks", "partials", "check", "report"}
-    expected |= {"short_rows", "extract", "spread", "spread_strided"}
+    expected |= {"short_rows", "along", "extract", "spread", "spread_strided"}
     expected |= {"strided64", "rows64", "elements64"} if wide else narrow
     assert set(launched) == expected
 
@@ -276,13 +277,12 @@ def test_rows_that_start_and_end_inside_a_pack(length):
         np.testing.assert_array_equal(fused.centred(x, x[1]), x * x[1] - x.max(1, keepdims=True))
 
 
-@pytest.mark.parametrize("version", [1, 2, 3])
-def test_a_stored_package_runs_its_own_kernels(tmp_path, monkeypatch, version):
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_a_stored_package_runs(tmp_path, monkeypatch, version):
     with tarfile.open(ROOT / f"tests/data/formats/package-{version}.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")
     monkeypatch.syspath_prepend(tmp_path)
     stored = harness.OnDevice(importlib.import_module(f"format{version}.ops"))
-    monkeypatch.setattr(sources, "rendered", None)
     for shape in [(300, 9), (70, 45), (5, 1001), (2, 40_003), (1, 700_001), (9000, 9)]:
         x = np.random.default_rng(0).standard_normal(shape, np.float32)
         assert_same(stored.leaky_relu(x, np.asfortranarray(x)), np.where(x > 0, x, x * x))

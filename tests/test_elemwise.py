@@ -14,7 +14,7 @@ CASES = [(name, dtype) for name, mode in ELEMWISE.items() for dtype in mode.dtyp
 CASES += [(name, dtype) for name in COMPOSITES for dtype in FLOATS]
 
 # In float64, SciPy's own error is as large as what is allowed. test_accuracy.py uses mpmath for these.
-FROM_SCIPY = ("erf", "erfc", "erfinv", "erfcinv", "gelu")
+FROM_SCIPY = ("erf", "erfc", "erfinv", "erfcinv", "gelu", "ndtr")
 
 
 def check_mode(name, actual, operands):

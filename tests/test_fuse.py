@@ -161,7 +161,7 @@ def test_a_repeated_subexpression_is_computed_once():
     assert kgen.source(layers.layer_norm, x, x[0], x[0]).count("// ---- Pass") == 2
 
 
-UFUNCS = [getattr(np._core.umath, name, None) or getattr(special, name) for name in ufuncs.EXPRESSIONS]
+UFUNCS = [getattr(np._core.umath, name, None) or getattr(special, name) for name in ufuncs.table()]
 
 
 @pytest.mark.parametrize("dtype", ["bool", "int8", "uint16", "int64", "float16", "float32", "float64"])

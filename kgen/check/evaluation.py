@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from ml_dtypes import finfo
 
-from kgen.check.primitives import EXACT, IN_NUMPY, ROUNDED
+from kgen.check.primitives import IN_NUMPY, ROUNDED
 from kgen.spec.dtypes import DType
 from kgen.spec.graph import Function, Node
-from kgen.spec.primitives import PRIMITIVES
+from kgen.spec.primitives import EXACT, PRIMITIVES
 
 Array = np.ndarray[Any, Any]
 

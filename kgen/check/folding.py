@@ -1,26 +1,31 @@
 """A fold's functions on arrays of states, in NumPy."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from kgen.check.evaluation import Array, Bounded, Values, evaluate, exact
 from kgen.spec.graph import Function
-from kgen.spec.programs import FoldProgram
+from kgen.spec.programs import FoldProgram, State
 
 
 class Folder:
-    def __init__(self, program: FoldProgram) -> None:
-        self._read, self._unrounded, state = program.read, program.product_sums, program.state
-        self._init, self._apply, self._write = program.init(state), program.apply(state), program.write(state)
+    """`state` has the dtypes that it holds the fields in, if those are not the program's own."""
+
+    def __init__(self, program: FoldProgram, state: State | None = None) -> None:
+        self._program, self._state = program, state or program.state
+        self._init, self._apply = program.init(self._state), program.apply(self._state)
+        self._write = program.write(self._state)
 
     def init(self, shape: tuple[int, ...]) -> Values:
         return evaluate(self._init, {"shape": exact(np.zeros(shape))})
 
     def read(self, inputs: Mapping[str, Array], index: Array | int, count: int) -> Values:
         leaves = {name: exact(x) for name, x in {**inputs, "index": index, "count": count}.items()}
-        products = Function({name: self._read.results[name] for name in self._unrounded}, {})
-        return evaluate(self._read, leaves) | evaluate(products, leaves, regrouped=True)
+        read = self._program.read
+        terms = Function({name: read.results[name] for name in self._program.float_sums}, {})
+        fields = evaluate(read, leaves) | evaluate(terms, leaves, regrouped=True)
+        return {name: x._replace(value=x.value.astype(self._state[name].working.numpy)) for name, x in fields.items()}
 
     def apply(self, a: Values, b: Values) -> Values:
         return evaluate(self._apply, _side("a", a) | _side("b", b), regrouped=True)
@@ -29,19 +34,24 @@ class Folder:
         return evaluate(self._write, _side("a", state) | {"index": exact(index), "count": exact(count)}, regrouped=True)
 
     def running(self, states: Values) -> Values:
-        """`init`, and then the state after each element along axis 1. Spans double at each step."""
+        """`init`, and then the state after each element along axis 1. If it may regroup, spans double at each step."""
         first = next(iter(states.values())).value
-        states, span = _joined(self.init((first.shape[0], 1, first.shape[2])), states), 1
+        found = [self.init((first.shape[0], 1, first.shape[2]))]
+        if self._program.sequential:
+            for i in range(first.shape[1]):
+                found.append(self.apply(found[-1], _sliced(states, slice(i, i + 1))))
+            return joined(found)
+        states, span = joined([*found, states]), 1
         while span <= first.shape[1]:
             later = self.apply(_sliced(states, slice(-span)), _sliced(states, slice(span, None)))
-            states, span = _joined(_sliced(states, slice(span)), later), 2 * span
+            states, span = joined([_sliced(states, slice(span)), later]), 2 * span
         return states
 
     def total(self, states: Values) -> Values:
         """The state after all of axis 1, by joining neighbours."""
-        while (length := next(iter(states.values())).value.shape[1]) > 1:
+        while (length := next(iter(states.values())).value.shape[1]) > 1 and not self._program.sequential:
             pairs = self.apply(_sliced(states, slice(0, length - 1, 2)), _sliced(states, slice(1, length, 2)))
-            states = _joined(pairs, _sliced(states, slice(length - length % 2, None)))
+            states = joined([pairs, _sliced(states, slice(length - length % 2, None))])
         return _sliced(self.running(states), slice(-1, None))
 
 
@@ -53,10 +63,10 @@ def _sliced(states: Values, part: slice) -> Values:
     return each(states, lambda x: x[:, part])
 
 
-def _joined(first: Values, second: Values) -> Values:
+def joined(parts: Sequence[Values], axis: int = 1) -> Values:
     return {
-        name: Bounded(*(np.concatenate(pair, 1) for pair in zip(first[name], second[name], strict=True)))
-        for name in first
+        name: Bounded(*(np.concatenate(each, axis) for each in zip(*(part[name] for part in parts), strict=True)))
+        for name in parts[0]
     }
 
 

@@ -20,6 +20,7 @@ from kgen.spec.model import Fold, Reduce
 # Around the widths of vectors, the lengths of blocks, and the sizes from which threads share the work.
 SHAPES = [(), (0,), (1,), (15,), (17,), (63, 3), (2, 3, 67), (5003,)]
 VIEWS = [(1, 1, 1), (2, 7, 1), (70, 3, 1), (3, 65, 1), (2, 530, 1), (2, 9, 70), (2, 333, 3), (40, 5, 2), (1, 40_001, 1)]
+LONGEST_IN_ORDER = 100  # NumPy then takes a step for each element
 
 
 class Comparison(NamedTuple):
@@ -39,9 +40,10 @@ def compare(call: Call[Any], dtype: DType, kinds: Sequence[Kind], target: str) -
             yield _verdict(actual, expected, program.outputs, 4, partial(_element, inputs))
         return
 
-    folder, reduces = Folder(program), isinstance(spec, Reduce)
+    folder, reduces = Folder(program, program.carried_state if program.sequential else None), isinstance(spec, Reduce)
     fixed = [(max(1, 700 // (b := shape.B or 99) // (c := shape.C or 1)), b, c) for shape in spec.shapes]
     views = VIEWS + [view for view in fixed if math.prod(view) <= 1 << 20]
+    views = [view for view in views if view[1] <= LONGEST_IN_ORDER or not program.sequential]
     views += [(2, 0, 3)] * (not isinstance(spec, Reduce) or spec.empty == "init")
     for number, (view, kind) in enumerate(product(views, kinds)):
         if view[1] > 10 and kind is not Kind.NEAR_ONE:

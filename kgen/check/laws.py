@@ -1,57 +1,147 @@
-"""Looks for counter-examples to what the skeletons take for granted of a fold."""
+"""Looks for counter-examples to what the parallel skeletons take for granted of a fold."""
 
-from collections.abc import Iterator
+import dataclasses
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from kgen.check import samples
-from kgen.check.evaluation import Values, differ
-from kgen.check.folding import Folder
-from kgen.spec.dtypes import DType
+from kgen.check.evaluation import Array, Bounded, Values, differ
+from kgen.check.folding import Folder, each, joined
+from kgen.check.samples import Kind
+from kgen.spec.dtypes import FLOAT64
 from kgen.spec.model import SOLE_FIELD
-from kgen.spec.programs import FoldProgram
+from kgen.spec.programs import FoldProgram, Verdict
 
-CASES = 2000
+CASES = 128  # of each kind
 COUNT = 8  # the B that the elements are taken to be part of
+DOUBLINGS = 16  # of a state, to stand for a long run of its element
+
+ASSOCIATIVE = "apply is not associative"
+IDENTITY = "init is not the identity of apply"
+COMMUTATIVE = "commutative is not true"
+BOUNDED = "a part of it can overflow where the whole does not"
+
+# Laws are tested in float64, which shows a slow leak such as 0.9999999 * a + b. A narrower state hides less than this.
+_HIDDEN_IN_FLOAT32 = 1e-9
 
 
-def broken(program: FoldProgram, dtype: DType, kind: samples.Kind) -> Iterator[str]:
-    """Each law that fails, with an example. States count as equal unless some result can tell them apart."""
-    spec, folder, rng = program.spec, Folder(program), np.random.default_rng(0)
-    elements = [folder.read(samples.draw(rng, spec, dtype, kind, (CASES,)), index, COUNT) for index in range(COUNT)]
-    apply, init, (earlier, *middle, later) = folder.apply, folder.init((CASES,)), elements
-    found = set()
-    for a, b, c in (middle[:3], [apply(*middle[k : k + 2]) for k in (0, 2, 4)]):
-        one, two, three = {"a": a}, {"a": a, "b": b}, {"a": a, "b": b, "c": c}
-        laws = [
-            (
-                "apply is not associative",
-                three,
-                {"apply(apply(a, b), c)": apply(apply(a, b), c), "apply(a, apply(b, c))": apply(a, apply(b, c))},
-            ),
-            ("init is not the identity of apply", {"init": init}, {"apply(init, a)": apply(init, a), "a": a}),
-            ("init is not the identity of apply", {"init": init}, {"apply(a, init)": apply(a, init), "a": a}),
-            (
-                "init is not the identity of apply",
-                {"init": init},
-                {"apply(apply(init, init), a)": apply(apply(init, init), a), **one},
-            ),
-            *[("commutative is not true", two, {"apply(a, b)": apply(a, b), "apply(b, a)": apply(b, a)})]
-            * spec.commutative,
-        ]
-        for law, given, sides in laws:
-            seen = [
-                [folder.write(s, COUNT - 1, COUNT) for s in (x, apply(earlier, x), apply(x, later))]
-                for x in sides.values()
-            ]
-            fails = np.logical_or.reduce([differ(p[key], q[key]) for p, q in zip(*seen, strict=True) for key in p])
-            if fails.any() and law not in found:
-                found.add(law)
-                lines = (f"{name} = {_shown(state, int(fails.argmax()))}" for name, state in (given | sides).items())
-                yield "\n    ".join([law, *lines])
+class Breach(NamedTuple):
+    law: str
+    example: str = ""
+    only: str = ""  # where it takes values that a spec's author need not have thought of, which those are
+
+    def __str__(self) -> str:
+        return f"{self.only}, {self.law}" if self.only else self.law
+
+
+def verdict(program: FoldProgram, breaches: Sequence[Breach]) -> Verdict:
+    for breach in breaches:
+        if breach.law != COMMUTATIVE:
+            return Verdict(sequential=True, reason=str(breach))
+    return Verdict(reason=str(breaches[0])) if breaches else Verdict(commutative=program.spec.commutative)
+
+
+def keeps_infinities(program: FoldProgram) -> bool:
+    """Whether no grouping even turns a result that is infinite into NaN."""
+    return not breaches(program, tell_overflows=True)
+
+
+def breaches(program: FoldProgram, *, tell_overflows: bool = False) -> list[Breach]:
+    """Each law that fails, with an example.
+
+    States count as equal unless some result can tell them apart, and by default also where both have overflowed.
+    """
+    folder = Folder(program, {name: FLOAT64 if kind.is_float else kind for name, kind in program.state.items()})
+    rng, apply = np.random.default_rng(0), folder.apply
+    draws = [list(_draws(program, rng)) for _ in range(COUNT)]
+    earlier, *middle, later = (
+        joined([folder.read(inputs, index, COUNT) for _, inputs in kinds], axis=0) for index, kinds in enumerate(draws)
+    )
+    long = middle[1]
+    for _ in range(DOUBLINGS):
+        long = apply(long, long)
+
+    # Single elements, pairs of them, and a long run between two elements, all in one batch.
+    triples = [middle[:3], [apply(*middle[k : k + 2]) for k in (0, 2, 4)], [middle[0], long, middle[2]]]
+    a, b, c = (joined(states, axis=0) for states in zip(*triples, strict=True))
+    limits = [limit for limit, _ in draws[0]]
+    only = np.repeat([*limits, *limits, *(limit or "over a long axis" for limit in limits)], CASES)
+    contexts, init = [joined([state] * 3, axis=0) for state in (earlier, later)], folder.init(only.shape)
+    tolerance = _HIDDEN_IN_FLOAT32 * any(kind.is_float and kind != FLOAT64 for kind in program.state.values())
+
+    found: dict[str, Breach] = {}
+    for law, given, sides in _laws(folder, init, a, b, c, program.spec.commutative):
+        left, right = sides.values()
+        fails = _told_apart(folder, left, right, contexts, tolerance, tell_overflows)
+        if fails.any():
+            case = int((fails * (1 + (only == ""))).argmax())
+            example = "\n".join(f"    {name} = {_shown(state, case)}" for name, state in (given | sides).items())
+            if law not in found or (found[law].only and not only[case]):
+                found[law] = Breach(law, example, str(only[case]))
+    grows = (_is_finite(middle[1]) & ~_is_finite(long))[: 2 * CASES].any()
+    overflow = [Breach(BOUNDED)] * bool(grows and not found.keys() - {COMMUTATIVE})
+    return [*sorted(found.values(), key=lambda breach: bool(breach.only)), *overflow]
+
+
+def _draws(program: FoldProgram, rng: np.random.Generator) -> Iterator[tuple[str, Mapping[str, Array]]]:
+    """Elements of each kind, with `Breach.only`. Calls are not held to `ranges`, so some lie outside those."""
+    spec, dtype, shape = program.spec, program.dtype.working, (CASES,)
+    free, outside = dataclasses.replace(spec, ranges={}), "outside its ranges" * bool(spec.ranges)
+    for kind in (Kind.SIMPLE, Kind.ORDINARY):
+        yield "", samples.draw(rng, spec, dtype, kind, shape)
+    if spec.ranges:
+        yield outside, samples.draw(rng, free, dtype, Kind.SIMPLE, shape)
+    functions = (program.read, program.init(program.state), program.apply(program.state))
+    constants = {float(node.value) for function in functions for node in function.nodes() if node.is_const}
+    landmarks = sorted(filter(math.isfinite, constants))
+    yield outside, {name: samples.of_any_scale(rng, dtype, landmarks, CASES) for name in spec.args}
+    if dtype.is_float:
+        yield "with infinities or NaN", samples.draw(rng, spec, dtype, Kind.NOT_FINITE, shape)
+
+
+def _laws(
+    folder: Folder, init: Values, a: Values, b: Values, c: Values, commutative: bool
+) -> Iterator[tuple[str, dict[str, Values], dict[str, Values]]]:
+    """Each law, the states that it is about, and its two sides."""
+    apply, both = folder.apply, folder.apply(a, b)
+    sides = {"apply(apply(a, b), c)": apply(both, c), "apply(a, apply(b, c))": apply(a, apply(b, c))}
+    yield ASSOCIATIVE, {"a": a, "b": b, "c": c}, sides
+    yield IDENTITY, {"init": init}, {"apply(init, a)": apply(init, a), "a": a}
+    yield IDENTITY, {"init": init}, {"apply(a, init)": apply(a, init), "a": a}
+    yield IDENTITY, {"init": init}, {"apply(apply(init, init), a)": apply(apply(init, init), a), "a": a}
+    if commutative:
+        yield COMMUTATIVE, {"a": a, "b": b}, {"apply(a, b)": both, "apply(b, a)": apply(b, a)}
+
+
+def _told_apart(
+    folder: Folder, x: Values, y: Values, contexts: Sequence[Values], tolerance: float, tell_overflows: bool
+) -> Array:
+    """Whether their results differ, alone, after an earlier state or before a later one."""
+    earlier, later = contexts
+    fails = np.zeros(len(next(iter(x.values())).value), bool)
+    for pair in ((x, y), [folder.apply(earlier, s) for s in (x, y)], [folder.apply(s, later) for s in (x, y)]):
+        p, q = (folder.write(_blurred(state, tolerance), COUNT - 1, COUNT) for state in pair)
+        counts = _is_finite(p) | _is_finite(q) | tell_overflows
+        fails |= counts & np.logical_or.reduce([differ(p[key], q[key]) for key in p])
+    return fails
+
+
+def _blurred(state: Values, tolerance: float) -> Values:
+    """Only a value that has been rounded may be off by more."""
+    sizes = each(state, lambda x: np.nan_to_num(abs(x.astype(float)), posinf=0) * tolerance)
+    return {key: Bounded(x.value, x.error + (x.error > 0) * sizes[key].value) for key, x in state.items()}
+
+
+def _is_finite(state: Values) -> Array:
+    return np.asarray(np.logical_and.reduce([np.isfinite(field.value) for field in state.values()]))
 
 
 def _shown(state: Values, case: int) -> str:
+    values = {name: field.value[case] for name, field in state.items()}
+    texts = {name: f"{value:.10g}" if isinstance(value, float) else str(value) for name, value in values.items()}
     if list(state) == [SOLE_FIELD]:
-        return str(state[SOLE_FIELD].value[case])
-    return f"{{ {', '.join(f'{name} = {field.value[case]!s}' for name, field in state.items())} }}"
+        return texts[SOLE_FIELD]
+    return f"{{ {', '.join(f'{name} = {text}' for name, text in texts.items())} }}"

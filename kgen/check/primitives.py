@@ -9,7 +9,6 @@ import numpy as np
 
 from kgen.spec.primitives import PRIMITIVES
 
-EXACT = {"neg", "abs", "maximum", "minimum", "copysign", "floor", "ceil", "trunc", "rint", "fmod"}
 ROUNDED = {"+", "-", "*", "/", "sqrt", "%", "//"}  # once, and so to the same bits everywhere
 
 
@@ -62,7 +61,7 @@ IN_NUMPY: dict[str, Callable[..., Any]] = {name: each.fold for name, each in PRI
     "minimum": _extreme(np.minimum, np.logical_or),
     "fma": lambda a, b, c: a.astype(np.longdouble) * b + c,
     "sigmoid": _sigmoid,
-    "silu": lambda x: x * _sigmoid(x.astype(np.longdouble)),
+    "silu": lambda x: np.maximum(x, -1e4) * _sigmoid(x.astype(np.longdouble)),
     "erf": _each(math.erf),
     "erfc": _each(math.erfc),
     "erfinv": _each(_erfinv),

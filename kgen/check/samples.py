@@ -1,6 +1,7 @@
 """The values that a spec is checked on. All lie within its `ranges`, where it states them."""
 
 import math
+from collections.abc import Sequence
 from enum import Enum
 from typing import Any
 
@@ -26,6 +27,15 @@ def draw(
     rng: np.random.Generator, spec: Computation, dtype: DType, kind: Kind, shape: tuple[int, ...]
 ) -> dict[str, Array]:
     return {name: _values(rng, spec, name, dtype, kind, shape) for name in spec.args}
+
+
+def of_any_scale(rng: np.random.Generator, dtype: DType, landmarks: Sequence[float], count: int) -> Array:
+    """Values of all sizes, and those at and around some landmarks, such as a spec's own constants."""
+    spread = rng.choice([-1, 1], count) * 2.0 ** rng.uniform(-12 * dtype.is_float, 30, count)
+    near = rng.choice([0, *landmarks], count) * rng.choice([1, 1, 1, -1, 0.5, 0.75, 2], count)
+    values = np.where(rng.random(count) < 0.5, spread, near + rng.choice([0, 0, 0, -1, 1], count))
+    lowest, highest = (-1e30, 1e30) if dtype.is_float else np.clip(np.array(dtype.limits, float), -(2**62), 2**62)
+    return np.asarray(np.clip(values, lowest, highest)).astype(dtype.numpy)
 
 
 def _values(rng: np.random.Generator, spec: Computation, name: str, dtype: DType, kind: Kind, shape: Any) -> Array:

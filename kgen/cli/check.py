@@ -13,12 +13,14 @@ from kgen.runtime import threads
 from kgen.runtime.library import Library
 from kgen.spec.dtypes import DType
 from kgen.spec.model import Computation, Fold
+from kgen.spec.programs import Verdict
 
 
 class Finding(NamedTuple):
     failures: Sequence[str]
     notes: Sequence[str]
     compared: int = 0
+    verdict: Verdict | None = None
 
 
 def add_commands(commands: Commands) -> None:
@@ -58,35 +60,41 @@ def _examine(library: Library, spec: Computation, dtype: DType, target: str) -> 
     from kgen.check import kernels, laws
     from kgen.check.samples import Kind
 
-    kinds, notes = [Kind.SIMPLE, Kind.ORDINARY, Kind.EXTREME], []
+    kinds, verdict = [Kind.SIMPLE, Kind.ORDINARY, Kind.EXTREME], None
+    failures: list[str] = []
+    notes: list[str] = []
     if isinstance(spec, Fold):
         program = library.fold_program(Kernel(spec, dtype))
-        for kind in (Kind.SIMPLE, Kind.ORDINARY):
-            if failures := list(laws.broken(program, dtype, kind)):
-                return Finding(failures, [])  # a kernel has no right answer to be held to
-        notes = [
-            f"with infinities or NaN, {law}" for law in laws.broken(program, dtype, Kind.NOT_FINITE) if dtype.is_float
-        ][:1]
-        kinds = [Kind.SIMPLE, Kind.ORDINARY, Kind.NEAR_ONE] + [Kind.NOT_FINITE] * (not notes)
+        verdict, kinds = program.verdict, [Kind.SIMPLE, Kind.ORDINARY, Kind.NEAR_ONE]
+        for breach in [] if spec.sequential.get(dtype) else laws.breaches(program):
+            is_mistake = not breach.only and breach.law != laws.BOUNDED
+            (failures if is_mistake else notes).append(f"{breach}\n{breach.example}")
+        kinds += [Kind.NOT_FINITE] * (verdict.sequential or laws.keeps_infinities(program))
     compared = 0
     for comparison in kernels.compare(call_of(library, spec, promote=False), dtype, kinds, target):
         if comparison.failure:
-            return Finding([comparison.failure], notes)
+            return Finding([*failures, comparison.failure], notes, 0, verdict)
         compared += comparison.decided
-    return Finding([] if compared else ["rounding could change every result, so none was compared"], notes, compared)
+    failures += ["rounding could change every result, so none was compared"] * (not compared)
+    return Finding(failures, notes, compared, verdict)
 
 
 def _report(spec: Computation, findings: dict[DType, Finding]) -> bool:
     """Prints each problem once, for the first dtype that has it. Returns whether the op failed."""
     failed = any(finding.failures for finding in findings.values())
     compared = sum(finding.compared for finding in findings.values())
-    laws = "its laws hold, and " * isinstance(spec, Fold)
+    verdicts = {dtype: finding.verdict for dtype, finding in findings.items() if finding.verdict}
+    is_lawful = bool(verdicts) and not any(verdict.sequential or verdict.reason for verdict in verdicts.values())
+    laws = "its laws hold, and " * is_lawful
     print(f"{spec.name}: FAILED" if failed else f"{spec.name}: ok; {laws}{compared:,} results agree with NumPy")
     problems: dict[str, tuple[str, list[str]]] = {}
     for dtype, finding in findings.items():
         for text in (*finding.failures, *(f"note: {note}" for note in finding.notes)):
             problem, _, example = text.partition("\n")
             problems.setdefault(problem, (example, []))[1].append(dtype.name)
+    for dtype, verdict in verdicts.items():
+        advice = "; if that is meant, say `sequential = true`" * bool(verdict.sequential and verdict.reason)
+        problems.setdefault(f"{verdict._replace(reason='')}{advice}", ("", []))[1].append(dtype.name)
     for problem, (example, dtypes) in problems.items():
         print(f"  {problem} ({', '.join(dtypes)})" + f"\n{example}" * bool(example), flush=True)
     return failed

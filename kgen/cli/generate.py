@@ -4,15 +4,17 @@ import argparse
 import os
 import re
 import tomllib
+from contextlib import suppress
 
+from kgen import manifest
 from kgen.cli import build
 from kgen.cli.common import Commands, UsageError, add_command, add_filters, listed
 from kgen.cli.selection import Selection
 from kgen.cli.specs import open_specs
 from kgen.emit import folder, package
-from kgen.package import read_manifest
 from kgen.plan.kernels import INDICES, TARGETS
 from kgen.runtime.library import Library
+from kgen.spec import catalog
 from kgen.spec.errors import unknown
 from kgen.spec.model import CASTS
 from kgen.toolchain import isa
@@ -52,7 +54,8 @@ def generate(options: argparse.Namespace) -> int:
     if (options.arch or options.isa) and not options.build:
         raise UsageError(f"--{'arch' if options.arch else 'isa'} says what --build compiles for; add --build")
     is_given = options.specs or options.ops or options.dtypes or options.only
-    extends = options.add and not is_given and os.path.exists(os.path.join(output, "manifest.toml"))
+    is_package = os.path.exists(os.path.join(output, "manifest.toml"))
+    extends = is_package and not is_given and bool(options.add or _is_to_be_migrated(output))
     selection = _as_it_is(output) if extends else _chosen(options)
     for label in options.add:
         targets = options.target or (["c"] if extends or options.only else list(TARGETS))
@@ -103,14 +106,22 @@ def _chosen(options: argparse.Namespace) -> Selection:
     return selection
 
 
+def _is_to_be_migrated(output: str) -> bool:
+    """Whether it is an outdated package of a user's specs. One of the built-in specs gets today's."""
+    with suppress(ImportError, KeyError, TypeError, tomllib.TOMLDecodeError):
+        builtin = [file.name for file in catalog.builtin().files]
+        return manifest.is_outdated(output) and manifest.read(output)["specs"] != builtin
+    return False
+
+
 def _as_it_is(output: str) -> Selection:
     try:
-        manifest = read_manifest(output)
-        paths = [os.path.join(output, "specs", name) for name in (*manifest["specs"], *manifest.get("scripts", ()))]
+        stored = manifest.read(output)
+        paths = [os.path.join(output, "specs", name) for name in (*stored["specs"], *stored.get("scripts", ()))]
     except (ImportError, KeyError, TypeError, tomllib.TOMLDecodeError) as error:
         raise UsageError(f"cannot add to {output}: {error}") from None
     selection = Selection(open_specs(paths, copies=True))
-    selection.as_in(output, manifest.get("labels", {}))
+    selection.as_in(output, stored.get("labels", {}))
     return selection
 
 

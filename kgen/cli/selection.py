@@ -138,7 +138,7 @@ class Selection:
         advice = f" (in {label}; say what it takes with --add '{name}(float32[8, 64], 0.5)' or the like)"
         for rows in (True, False)[: 1 + any_length]:
             recording = users_code(partial(record, functions[name].function, values, keywords, rows=rows), advice)
-            for step in recording.steps:
+            for step in recording.all_steps:
                 self._add(step.kernel._replace(target=target))
             if rows and target == "c" and recording.is_one_call:
                 self._entries[recording.steps[0].kernel.name] = recording.steps[0].kernel

@@ -6,8 +6,11 @@ from typing import Any
 
 from kgen.plan.kernels import TARGETS, Kernel
 from kgen.resources import copy_name
+from kgen.spec.catalog import Catalog
 from kgen.spec.dtypes import DType
+from kgen.spec.model import Reduce, Scan
 from kgen.spec.primitives import FUNCTIONS
+from kgen.spec.programs import program_of
 
 _KEYWORDS = """alignas alignof and_eq asm auto bitand bitor bool break case catch char compl concept const const_cast
     consteval constexpr constinit decltype default delete do double dynamic_cast enum errno explicit export extern
@@ -18,7 +21,8 @@ _KEYWORDS = """alignas alignof and_eq asm auto bitand bitor bool break case catc
 _IN_TEMPLATES = """a absolute add b buffer call compute convert count done erfcinv fabs first floor_divide i last load
     map_row modulo multiply n negate normcdf out part places pow power r read result results row rows run s shift_left
     shift_right state store streamed streams subtract t total vectors wide write column k known slot tile batch given
-    inputs passes ahead aligned ends top trail trails before next unused"""
+    inputs passes ahead aligned ends top trail trails before next unused binary_log decimal_log binary_exp hypotenuse
+    cube_root"""
 _TAKEN = {*_KEYWORDS.split(), *_IN_TEMPLATES.split(), *FUNCTIONS}
 _TAKEN |= {f"{name}f" for name in ("fabs", "normcdf", "pow", *FUNCTIONS)}
 _PLAIN = re.compile(r"(?!kgen|(v[fiu]|t|out|u?int|b?float|bool)\d+$|.*_(t|bool)$)[a-z]+\d*(_[a-z]+)*")
@@ -41,8 +45,13 @@ def numbered(program: Any) -> list[tuple[str, int, DType]]:
     return [(name, number, dtype) for number, (name, dtype) in enumerate(named)]
 
 
-def summary(kernel: Kernel) -> list[str]:
-    return described(f"{kernel.spec.fused or kernel.spec.name} for {kernel.dtype}", kernel.spec.doc)
+def summary(catalog: Catalog, kernel: Kernel) -> list[str]:
+    spec = kernel.spec
+    lines = described(f"{spec.fused or spec.name} for {kernel.dtype}", spec.doc)
+    if isinstance(spec, Reduce | Scan):
+        verdict = program_of(catalog, spec, kernel.dtype, kernel.stored).verdict
+        lines += textwrap.wrap(f"Along B {verdict}.", 96)
+    return lines
 
 
 def described(title: str, doc: str) -> list[str]:

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from kgen.fusion import folds, values
 from kgen.fusion.errors import cannot_trace
 from kgen.fusion.values import Value
@@ -22,10 +24,11 @@ def traced(call: Call[Any], operands: Sequence[Any]) -> list[Value]:
     if isinstance(call, ElemwiseCall):
         program = call.library.map_program(call.kernel(*stand_ins))
         parts = [values.typed(trace, *pair) for pair in zip(inputs, program.inputs.values(), strict=True)]
-        leaves = dict(zip(program.inputs, (part.node for part in parts), strict=True))
-        nodes = trace.graph.adopted(program.function, leaves).results
-        return [values.combined(trace, parts, nodes[key], dtype) for key, dtype in program.outputs.items()]
+        return values.mapped(program, parts)
 
+    if (out := operands[-1]) is not None:  # it may widen the arithmetic
+        targets = values.operands(trace, out if isinstance(out, tuple | list) else [out])
+        stand_ins[-1] = tuple(np.empty(x.shape, x.dtype.numpy) if type(x) is Value else x for x in targets)
     prepared = call.prepare(*stand_ins)
     kernel = prepared.kernel
     parts = [values.typed(trace, each, kernel.dtype) for each in inputs]

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 
 from kgen.fusion.trace import Folding, Trace
-from kgen.fusion.values import Value, of_source
+from kgen.fusion.values import Value, leaves_for, of_source
 from kgen.spec import catalog, loader
 from kgen.spec.catalog import Catalog
 from kgen.spec.dtypes import INT64, DType
@@ -28,8 +28,7 @@ def program_named(name: str, dtype: DType) -> FoldProgram:
 
 def read(program: FoldProgram, parts: Sequence[Value], **others: Node) -> Mapping[str, Node]:
     """The state of one element. `others` may replace `index` and `count`."""
-    leaves = dict(zip(program.inputs, (part.node for part in parts), strict=True))
-    return parts[0].trace.graph.adopted(program.read, leaves | others).results
+    return parts[0].trace.graph.adopted(program.read, leaves_for(program, parts) | others).results
 
 
 def fold(

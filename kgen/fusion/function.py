@@ -109,7 +109,7 @@ class Fused:
         recording = record(self.function, values, keywords)
         keep(self._recordings, kind, [recording, *known[:_MOST_RECORDINGS]])
         call = signatures.spell(self.name, values, keywords)
-        for step in recording.steps:
+        for step in recording.all_steps:
             self.library.calls[step.kernel.spec.name] = call
         if recording.steps and not (file := recording.steps[0].kernel.spec.file).startswith(resources.PACKAGE + os.sep):
             usage.note(file, "cuda" if any(type(value) is DeviceArray for value in values) else "c", call)

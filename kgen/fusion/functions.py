@@ -12,7 +12,7 @@ from kgen.fusion.ufuncs import call
 from kgen.fusion.values import Value
 from kgen.runtime.arrays import named_dtype
 from kgen.spec import dtypes
-from kgen.spec.dtypes import BOOL, DType
+from kgen.spec.dtypes import BOOL, FLOAT64, DType
 
 
 def astype(x: Value, dtype: Any, *, copy: bool = True) -> Value:
@@ -23,8 +23,7 @@ def where(condition: Value, x: Any, y: Any) -> Value:
     trace = condition.trace
     test, *choices = values.operands(trace, [condition, x, y])
     dtype = dtypes.default(dtypes.promote(*map(values.kind_of, choices)))
-    parts = [values.typed(trace, test, BOOL), *(values.typed(trace, choice, dtype) for choice in choices)]
-    return ufuncs.evaluate("where(x, y, z)", parts, dtype)
+    return ufuncs.select(values.typed(trace, test, BOOL), *(values.typed(trace, choice, dtype) for choice in choices))
 
 
 def clip(a: Value, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Value:
@@ -45,10 +44,15 @@ def round_(a: Value, decimals: Any = 0) -> Value:
         return a
     if decimals == 0:
         return call(np.rint, a)
-    there, back = (np.multiply, np.divide) if decimals > 0 else (np.divide, np.multiply)
-    scaled = call(there, a, 10.0 ** abs(decimals))
-    whole = call(np.rint, scaled.cast(scaled.dtype, always_round=True))
-    return call(back, whole, 10.0 ** abs(decimals)).cast(a.dtype)
+    from ml_dtypes import finfo
+
+    # NumPy's steps, in float64 where the dtype cannot hold the scale. A number that overflows has no digits to lose.
+    scale = 10.0 ** min(abs(decimals), 308)
+    x = a if a.dtype.is_float and scale <= float(finfo(a.dtype.numpy).max) else a.cast(FLOAT64)
+    if decimals < 0:
+        return call(np.multiply, call(np.rint, call(np.divide, x, scale)), scale).cast(a.dtype)
+    scaled = call(np.multiply, x, scale)
+    return where(call(np.isinf, scaled), x, call(np.divide, call(np.rint, scaled), scale)).cast(a.dtype)
 
 
 def nan_to_num(x: Value, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Value:

@@ -91,7 +91,9 @@ class Group:
 
 
 def _kind(trace: Trace, f: Folding) -> tuple[object, ...]:
-    return trace.settled(f.dims), f.axes, f.scans, f.exclusive, f.reverse, f.program.commutative
+    """A scan of sums has loops of its own, in which its results never fall."""
+    way = f.program.commutative, f.program.sequential, f.scans and f.program.is_float_sum
+    return trace.settled(f.dims), f.axes, f.scans, f.exclusive, f.reverse, *way
 
 
 def group(trace: Trace, results: Sequence[Source], fits_cache: Callable[[Folding], bool]) -> list[Group]:

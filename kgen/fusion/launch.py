@@ -80,9 +80,12 @@ class Launch:
         self._results = [self._places[source] for source in recording.results]
         self._container = recording.container
         self.on_device = device.is_used(name, [*slots[:count], *self._fixed], [])
+        self._checks = recording.checks and Launch(name, library, recording.checks, slots, count)
         self._slots = ()
 
     def __call__(self, arguments: Sequence[Any], out: Any) -> Any:
+        if self._checks and (problem := self._checks(arguments, None)):
+            raise ValueError(f"{self._name}: {problem}")
         memory = [*arguments, *self._fixed]
         if out is None and not self.on_device:
             self._run_on_host(memory, ())
@@ -96,7 +99,7 @@ class Launch:
     @cached_property
     def shortcut(self) -> Shortcut | None:
         """To be asked for after a call without `out`."""
-        if len(self.steps) != 1 or len(self._fixed) != 1 or self._container or self.on_device:
+        if len(self.steps) != 1 or len(self._fixed) != 1 or self._container or self.on_device or self._checks:
             return None
         step, (shape, dtype, like) = self.steps[0], self._made[self._count]
         takes_all = {view.place for view in step.inputs} == set(range(self._count))

@@ -28,6 +28,11 @@ class Recording(NamedTuple):
     results: list[Source]
     container: Callable[[list[Any]], Any] | None  # makes of several results what the function returned
     is_elementwise: bool  # blocks of the results follow from the same blocks of the arguments
+    checks: "Recording | None" = None  # runs first, and gives the message of a ValueError, or none
+
+    @property
+    def all_steps(self) -> list[Step]:
+        return [*(self.checks.steps if self.checks else ()), *self.steps]
 
     @property
     def is_one_call(self) -> bool:
@@ -52,13 +57,24 @@ def record(
         items, container = _opened(returned)
         results = [_result(trace, function, item) for item in items]
         is_elementwise = _is_elementwise(trace, arguments, results)
-        kernels = groups.group(trace, results, partial(_fits_cache, trace) if rows else lambda _: False)
+        fits_cache = partial(_fits_cache, trace) if rows else lambda _: False
+        kernels, testing = (groups.group(trace, each, fits_cache) for each in (results, list(trace.refusals)))
     finally:
         trace.is_open = False
         trace.tape.close()
     doc = (inspect.getdoc(function) or "").partition("\n\n")[0] if inspect.isfunction(function) else ""
     file = getattr(getattr(function, "__code__", None), "co_filename", "")
-    return Recording(trace.tape, [step_of(each, doc, file) for each in kernels], results, container, is_elementwise)
+    steps, tests = ([step_of(each, doc, file) for each in part] for part in (kernels, testing))
+    checks = Recording(trace.tape, tests, list(trace.refusals), partial(_message, [*trace.refusals.values()]), False)
+    return Recording(trace.tape, steps, results, container, is_elementwise, checks if tests else None)
+
+
+def _message(messages: Sequence[str], flags: list[Any]) -> str:
+    if not isinstance(flags[0], np.generic):
+        from kgen.cuda import to_host
+
+        flags = list(map(to_host, flags))
+    return next((message for message, flag in zip(messages, flags, strict=True) if flag), "")
 
 
 def name_of(function: Callable[..., Any]) -> str:

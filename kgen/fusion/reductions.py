@@ -93,8 +93,7 @@ def mean(a: Value, axis: Any = None, dtype: Any = None, *, keepdims: Any = False
     x = _floated(a, dtype)
     if where is True:
         return _fold("mean", x, axis, keepdims)
-    parts = [_fold("sum", ufuncs.masked(x, where, 0), axis, keepdims), _count(x, axis, keepdims, where)]
-    return ufuncs.evaluate("x / y", parts, x.dtype)
+    return ufuncs.quotient(_fold("sum", ufuncs.masked(x, where, 0), axis, keepdims), _count(x, axis, keepdims, where))
 
 
 def var(
@@ -111,7 +110,7 @@ def var(
         divisor = values.typed(trace, at_least_0, x.dtype.working)
     else:
         divisor = call(np.maximum, call(np.subtract, _count(x, axis, keepdims, where), float(ddof)), 0)
-    return ufuncs.evaluate("x / y", [_fold("sum", ufuncs.masked(squares, where, 0), axis, keepdims), divisor], x.dtype)
+    return ufuncs.quotient(_fold("sum", ufuncs.masked(squares, where, 0), axis, keepdims), divisor)
 
 
 def std(
@@ -135,7 +134,7 @@ def norm(x: Value, ord: Any = None, axis: Any = None, keepdims: Any = False) -> 
 
 
 def _numbers_of(a: Value) -> Value | bool:
-    return ufuncs.evaluate("~isnan(x)", [a], BOOL) if a.dtype.is_float else True
+    return call(np.invert, call(np.isnan, a)) if a.dtype.is_float else True
 
 
 def nan_total(ufunc: np.ufunc, a: Value, axis: Any = None, dtype: Any = None, *, keepdims: Any = False) -> Value:
@@ -176,6 +175,12 @@ FUNCTIONS: dict[Callable[..., Any], Callable[..., Value]] = {
     np.nanprod: partial(nan_total, np.multiply),
     np.linalg.norm: norm,
 }
+
+# These work in the dtype that `out=` and their operand promote to, unless `dtype=` says otherwise.
+WIDENED_BY_OUT = [
+    FUNCTIONS[getattr(np, name)]
+    for name in ("sum", "prod", "cumsum", "cumprod", "mean", "var", "std", "nansum", "nanprod", "nanmean")
+]
 
 # The methods `reduce` and `accumulate` of ufuncs, whose axis is 0 by default.
 METHODS: dict[tuple[np.ufunc, str], Callable[..., Value]] = {

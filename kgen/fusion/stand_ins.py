@@ -37,7 +37,9 @@ class _Dispatching(Traced):
             lacks_out = method == "__call__" and "where" in options and out is None
             way_out = "use np.where, or give it out=" if lacks_out else "do that outside the fused function"
             raise cannot_trace(f"kgen has no kernel for {' with '.join([name, *options])}", way_out)
-        return _delivered(_call(trace, name, reductions.METHODS[ufunc, method], inputs, {"axis": 0} | options), out)
+        return _delivered(
+            _call(trace, name, reductions.METHODS[ufunc, method], inputs, {"axis": 0} | options, out), out
+        )
 
     def __array_function__(self, function: Any, _: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         name = f"np.{function.__name__}"
@@ -49,7 +51,9 @@ class _Dispatching(Traced):
             raise cannot_trace(f"kgen has no kernel for {name}")
         trace, options = values.trace_of([self, *args, *kwargs.values()]), dict(kwargs)
         out = options.pop("out", None)
-        result = _delivered(_call(trace, name, functions.FUNCTIONS[function], args, _without_defaults(options)), out)
+        result = _delivered(
+            _call(trace, name, functions.FUNCTIONS[function], args, _without_defaults(options), out), out
+        )
         return _viewing(result, args[0]) if function in _VIEWS else result
 
     def __kgen_call__(self, call: Call[Any], operands: Sequence[Any]) -> Any:
@@ -223,12 +227,16 @@ def _without_defaults(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _call(
-    trace: Trace, name: str, function: Callable[..., Value], args: Sequence[Any], options: dict[str, Any]
+    trace: Trace, name: str, function: Callable[..., Value], args: Sequence[Any], options: dict[str, Any], out: Any
 ) -> Value:
     try:
         bound = inspect.signature(function).bind(*args, **options)
     except TypeError as error:
         raise cannot_trace(f"{name} cannot be traced with these arguments: {error}") from None
+    if type(out) is Array and function in reductions.WIDENED_BY_OUT and bound.arguments.get("dtype") is None:
+        given = values.as_value(trace, bound.args[0]).dtype
+        if (wider := dtypes.promote(given, out.value.dtype)).is_float and wider != given:
+            bound.arguments["dtype"] = wider.numpy
     return functions.first_as_value(trace, function, *bound.args, **bound.kwargs)
 
 

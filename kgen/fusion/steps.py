@@ -109,7 +109,7 @@ def _functions(fold: FoldOfGraphs) -> list[Any]:
     return [
         fold.read,
         fold.carries,
-        fold.commutative,
+        fold.verdict,
         *(f(s) for f in (fold.init, fold.apply, fold.write) for s in states),
     ]
 

@@ -87,6 +87,7 @@ class Trace:
         self.name, self.tape, self.graph = name, Tape(arguments), Graph()
         self.work: list[Folding | Store] = []
         self.leaves: dict[Node, Leaf] = {}
+        self.refusals: dict[Source, str] = {}  # a call is a ValueError with that text if one of these is true
         self.is_open, self.shows_shapes = True, False
         self._nodes: dict[Leaf, Node] = {}
         self._sources: dict[tuple[object, ...], Any] = {}

@@ -1,107 +1,68 @@
-"""NumPy's ufuncs, and those of scipy.special, as expressions. NumPy itself says what their dtypes are."""
+"""NumPy's ufuncs, and those of scipy.special, on traced values.
 
+Each is the built-in op that names it under `ufuncs`. NumPy itself says what its dtypes are.
+"""
+
+import operator
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
 
-from kgen.fusion import values
+from kgen.fusion import folds, values
 from kgen.fusion.errors import cannot_trace
 from kgen.fusion.trace import Trace
-from kgen.fusion.values import Operand, Value
+from kgen.fusion.values import Operand, Scalar, Value
 from kgen.runtime.arrays import check_dtype
 from kgen.spec import catalog, dtypes
-from kgen.spec.dtypes import BFLOAT16, BOOL, FLOAT16, DType
+from kgen.spec.dtypes import BFLOAT16, BOOL, DTYPES, FLOAT16, DType
+from kgen.spec.model import Elemwise
+from kgen.spec.programs import program_of
 
-_SAME_NAME = "sign square sqrt exp expm1 log log1p sin cos tan sinh cosh tanh erf erfc erfinv erfcinv isnan"
-_OPERATORS = {
-    "add": "+", "subtract": "-", "multiply": "*", "divide": "/", "floor_divide": "//", "remainder": "%",
-    "power": "**", "float_power": "**", "bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "^",
-    "left_shift": "<<", "right_shift": ">>",
-}  # fmt: skip
-_COMPARISONS = {
-    "less": "<",
-    "less_equal": "<=",
-    "greater": ">",
-    "greater_equal": ">=",
-    "equal": "==",
-    "not_equal": "!=",
-}
+_NEGATIVE_POWER = "integers to negative integer powers are not allowed"
 
-_NEAR_CBRT = "exp(log(abs(x)) / 3)"
-_CBRT = f"{_NEAR_CBRT} - ({_NEAR_CBRT} - abs(x) / {_NEAR_CBRT} ** 2) / 3"  # a step of Newton's method
 
-EXPRESSIONS = {
-    **{name: f"{name}(x)" for name in _SAME_NAME.split()},
-    **{f"arc{name}": f"a{name}(x)" for name in ("sin", "cos", "sinh", "cosh", "tanh")},
-    **{name: f"{name}(x)" for name in ("floor", "ceil", "trunc", "rint")},
-    **{name: f"{name}(x, y)" for name in ("maximum", "minimum", "copysign", "fmod")},
-    **{name: f"x {symbol} y" for name, symbol in (_OPERATORS | _COMPARISONS).items()},
-    **{f"logical_{name}": f"bool(x) {symbol} bool(y)" for name, symbol in (("and", "&"), ("or", "|"), ("xor", "^"))},
-    **dict.fromkeys(["positive", "conjugate"], "x"),
-    **dict.fromkeys(["absolute", "fabs"], "abs(x)"),
-    **dict.fromkeys(["deg2rad", "radians"], f"x * {np.pi / 180}"),
-    **dict.fromkeys(["rad2deg", "degrees"], f"x * {180 / np.pi}"),
-    "negative": "-x",
-    "invert": "~x",
-    "logical_not": "~bool(x)",
-    "reciprocal": "1 / x",
-    "arctan": "atan2(x, 1)",
-    "arctan2": "atan2(x, y)",
-    "exp2": "2 ** x",
-    "log2": "log(x) / log(2)",
-    "log10": "log(x) / log(10)",
-    "logaddexp": "log_sum_exp(x, y)",
-    "fmax": "where(isnan(x), y, where(isnan(y), x, maximum(x, y)))",
-    "fmin": "where(isnan(x), y, where(isnan(y), x, minimum(x, y)))",
-    "isinf": "isinf(x)",
-    "isfinite": "abs(x) < inf",
-    "signbit": "copysign(1, x) < 0",
-    "heaviside": "where(x == 0, y, where(isnan(x), x, x > 0))",
-    "hypot": (
-        "where(isinf(x) | isinf(y), inf, maximum(abs(x), abs(y))"
-        " * sqrt(1 + where(abs(x) == abs(y), 1, minimum(abs(x), abs(y)) / maximum(abs(x), abs(y))) ** 2))"
-    ),
-    "cbrt": f"where((x == 0) | isinf(x), x, copysign({_CBRT}, x))",
-    "clip": "minimum(maximum(x, y), z)",
-    "expit": "sigmoid(x)",
-    "log_expit": "logsigmoid(x)",
-    "ndtr": "erfc(float64(x) * -sqrt(0.5)) / 2",
-}
-
-_ON_WHOLE_NUMBERS = {
-    **dict.fromkeys(["floor", "ceil", "trunc"], "x"),
-    "reciprocal": "where(abs(x) == 1, x, 0)",
-    "fmod": "where(((x < 0) != (y < 0)) & (x % y != 0), x % y - y, x % y)",
-    "isinf": "False",
-    "isfinite": "True",
-}
-_ON_BOOL = {"absolute": "x"}
-
-# Exact, or within the bound that `**` has.
-_POWERS = {-1: "1 / x", 1: "x", 2: "x * x", 3: "x * x * x", 4: "(x * x) * (x * x)"}
+@cache
+def table() -> dict[str, dict[DType, Elemwise]]:
+    """For each ufunc's name, the op for each dtype that it takes its operands in."""
+    found: dict[str, dict[DType, Elemwise]] = {}
+    for spec in (spec for spec in catalog.builtin() if isinstance(spec, Elemwise)):
+        for dtype in DTYPES.values():
+            for name in spec.ufuncs.get(dtype) or ():
+                found.setdefault(name, {})[dtype] = spec
+    return found
 
 
 def apply(trace: Trace, ufunc: np.ufunc, given: Sequence[Any], dtype: Any = None) -> Value:
     name = ufunc.__name__
-    if name not in EXPRESSIONS:
+    if name not in table():
         raise cannot_trace(f"kgen has no kernel for {name}")
     operands = values.operands(trace, given)
     *taken, made = _loop(trace, ufunc, list(map(values.kind_of, operands)), dtype)
-    text = EXPRESSIONS[name]
-    if not taken[0].is_float:
-        text = (_ON_WHOLE_NUMBERS | (_ON_BOOL if taken[0] == BOOL else {})).get(name, text)
-    if name == "power" and isinstance(operands[1], int | float):
-        if operands[1] < 0 and not made.is_float:
-            raise ValueError(f"{trace.name}: integers to negative integer powers are not allowed")
-        text = _POWERS.get(operands[1], text)  # type: ignore[arg-type]
-    if name in _COMPARISONS:
-        return evaluate(text, [_compared(trace, *pair) for pair in zip(operands, taken, strict=True)], made)
-    return evaluate(text, [values.typed(trace, *pair) for pair in zip(operands, taken, strict=True)], made)
+    spec = table()[name][taken[0]]
+    if made == BOOL and (settled := _settled(trace, ufunc, operands, taken)):
+        return settled
+    if name == "power" and not made.is_float:
+        _refuse_negative(trace, operands[1])
+    parts = [values.typed(trace, *pair) for pair in zip(operands, taken, strict=True)]
+    if name == "power" and type(operands[1]) in (int, float) and (quick := _small_power(parts[0], operands[1])):
+        return quick
+    computed = spec.resolve(dtypes.promote(*taken))
+    assert computed
+    stored = tuple(taken) if len(set(taken)) > 1 else ()  # as where int64 is compared with uint64
+    (result,) = values.mapped(program_of(catalog.builtin(), spec, computed, stored), parts)
+    return result.cast(made)
 
 
 def call(ufunc: np.ufunc, first: Value, *others: Any) -> Value:
     return apply(first.trace, ufunc, [first, *others])
+
+
+def select(test: Value, yes: Value, no: Value) -> Value:
+    """`test` is bool, and the others have one dtype."""
+    trace = test.trace
+    return values.combined(trace, [test, yes, no], trace.graph.where(test.node, yes.node, no.node), yes.dtype)
 
 
 def masked(x: Value, where: Any, other: Any) -> Value:
@@ -113,24 +74,58 @@ def masked(x: Value, where: Any, other: Any) -> Value:
     test = values.typed(trace, mask)
     if test.dtype != BOOL:
         raise TypeError(f"{trace.name}: `where` has the dtype {test.dtype}, and must be bool")
-    result = evaluate("where(x, y, z)", [test, *(values.typed(trace, each, x.dtype) for each in choices)], x.dtype)
+    result = select(test, *(values.typed(trace, each, x.dtype) for each in choices))
     if result.shape != x.shape:
         raise ValueError(f"{trace.name}: `where` has the shape {test.shape}, which does not broadcast to {x.shape}")
     return result
 
 
-def evaluate(text: str, parts: Sequence[Value], dtype: DType) -> Value:
-    """An expression of x, y and z."""
-    trace, names = parts[0].trace, dict(zip("xyz", (part.node for part in parts), strict=False))
-    node = catalog.builtin().evaluate(text, trace.graph, dtypes.default(parts[-1].node.dtype), names)
-    return values.combined(trace, parts, node, dtype)
+def quotient(total: Value, count: Value) -> Value:
+    """It has the dtype of `total`, which is not rounded first."""
+    trace = total.trace
+    return values.combined(trace, [total, count], trace.graph.call("/", total.node, count.node), total.dtype)
 
 
-def _compared(trace: Trace, operand: Operand, dtype: DType) -> Value:
-    """An integer that is out of a dtype's range still compares with it."""
-    if type(operand) is int and dtype.is_integer:
-        return Value(trace, trace.graph.const(max(-(2**65), min(operand, 2**65))), (), dtype)
-    return values.typed(trace, operand, dtype)
+def _small_power(x: Value, exponent: Any) -> Value | None:
+    """Exact, or within the bound that `**` has."""
+    if exponent in (1, -1):
+        return x if exponent == 1 else call(np.reciprocal, x)
+    if exponent not in (2, 3, 4):
+        return None
+    square = call(np.square, x)
+    return square if exponent == 2 else call(np.multiply, square, x if exponent == 3 else square)
+
+
+def _refuse_negative(trace: Trace, exponent: Operand) -> None:
+    """An array of exponents is checked in each call."""
+    if type(exponent) is Value and not exponent.node.is_const:
+        if exponent.dtype.kind == "i":
+            axes = range(len(exponent.dims))
+            (found,) = folds.fold(folds.program_named("any", BOOL), [call(np.less, exponent, 0)], axes)
+            trace.refusals[trace.store("refused", found.node, found.dims)] = _NEGATIVE_POWER
+        return
+    if type(exponent) is Scalar:
+        is_negative = trace.tape.holds(operator.lt, exponent.slot, trace.tape.constant(0))
+    else:
+        number: Any = exponent.node.value if type(exponent) is Value else exponent
+        is_negative = number < 0
+    if is_negative:
+        raise ValueError(f"{trace.name}: {_NEGATIVE_POWER}")
+
+
+def _settled(trace: Trace, ufunc: np.ufunc, operands: Sequence[Operand], taken: Sequence[DType]) -> Value | None:
+    """An integer that is out of a dtype's range still compares with it, and alike with all its values."""
+    is_outside = [
+        type(x) is int and dtype.is_integer and not dtype.limits[0] <= x <= dtype.limits[1]
+        for x, dtype in zip(operands, taken, strict=True)
+    ]
+    if not any(is_outside):
+        return None
+    result = ufunc(
+        *(x if type(x) is int else np.zeros((), dtype.numpy) for x, dtype in zip(operands, taken, strict=True))
+    )
+    dims = trace.broadcast([x.dims if type(x) is Value else () for x in operands])
+    return values.typed(trace, bool(result))._replace(dims=dims)
 
 
 def _loop(trace: Trace, ufunc: np.ufunc, given: Sequence[DType], dtype: Any) -> list[DType]:

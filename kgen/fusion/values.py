@@ -12,6 +12,7 @@ from kgen.runtime import arrays
 from kgen.spec import dtypes
 from kgen.spec.dtypes import BOOL, DType
 from kgen.spec.graph import Node
+from kgen.spec.programs import MapProgram, Program
 
 MOST_LEAVES = 24  # of one expression; a kernel needs room for outputs too
 
@@ -30,10 +31,14 @@ class Value(NamedTuple):
         return self.trace.shape(self.dims)
 
     def cast(self, dtype: DType, *, always_round: bool = False) -> "Value":
-        graph, node = self.trace.graph, self.node
+        graph, node = self.trace.graph, self.node if dtype == self.dtype else self.rounded().node
         if dtype.working != dtype and (always_round or dtype != self.dtype) and self.dtype.size > 1:
             node = graph.rounded(node, dtype)
         return self._replace(node=graph.cast(node, dtype.working), dtype=dtype)
+
+    def rounded(self) -> "Value":
+        """A 16-bit float is held in float32, and has to be rounded before anything that jumps on it."""
+        return self._replace(node=self.trace.graph.as_stored(self.node, self.dtype))
 
     def arranged(self, axes: Sequence[int | None]) -> "Value":
         """A view with these of its axes, counted from 0, and a new one for each None."""
@@ -152,6 +157,19 @@ def as_value(trace: Trace, given: Any, dtype: DType | None = None) -> Value:
 def combined(trace: Trace, parts: Sequence[Value], node: Node, dtype: DType) -> Value:
     dims, leaves = trace.broadcast([part.dims for part in parts]), frozenset().union(*(part.leaves for part in parts))
     return Value(trace, trace.graph.cast(node, dtype.working), dims, dtype, leaves)
+
+
+def leaves_for(program: Program, parts: Sequence[Value]) -> dict[str, Node]:
+    """The nodes that stand for a program's arguments."""
+    given = dict(zip(program.inputs, parts, strict=True))
+    return {name: (x.rounded() if name in program.needs_rounded else x).node for name, x in given.items()}
+
+
+def mapped(program: MapProgram, parts: Sequence[Value]) -> list[Value]:
+    """The results of an elementwise op."""
+    trace = parts[0].trace
+    nodes = trace.graph.adopted(program.function, leaves_for(program, parts)).results
+    return [combined(trace, parts, nodes[key], dtype) for key, dtype in program.outputs.items()]
 
 
 def stand_in(operand: Operand) -> Any:

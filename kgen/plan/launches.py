@@ -7,13 +7,15 @@ from kgen.plan.layouts import pack_length
 from kgen.spec.dtypes import DType
 from kgen.spec.model import Reduce, Row, Scan, Spec
 
-BLOCK, WARP, BAND, SCATTERED = 256, 32, 8, 4  # as in the headers
+BLOCK, WARP, BAND, SCATTERED, FEW_OPERANDS = 256, 32, 8, 4, 4  # as in the headers
 ITEMS = 16  # elements that a thread has in flight along a row, as a rule
 HELD_BYTES = 128  # the most that it keeps in registers
 WAVES = 2  # how often over chunks fill the device, so that blocks that end early are replaced
 SHORT_ROW = 32  # a row up to this long is not worth sharing, or aligning
 SHORT_SCAN = 128
 MERGED_BY_ONE = 16
+SHORT_COLUMN = 12  # a B up to this long gives a thread too few loads, unless it has several slots
+MOST_SCANNED_CHUNKS = 4096  # one warp goes through a slot's, in order
 
 
 class Batch(NamedTuple):
@@ -45,7 +47,8 @@ class Work(NamedTuple):
     is_aligned: bool  # every row starts with a whole pack
     commutative: bool
     device_threads: int  # how many the device can run at once
-    is_dated: bool  # the kernel is of revision 1, which has no `short_rows`, and teams of a warp at most or a block
+    columns: int  # the extent of the slots' inner axis
+    slots_across: int  # how many `step_across` gives a thread, or 0 if it cannot take the layout
 
 
 class Launch(NamedTuple):
@@ -57,9 +60,21 @@ class Launch(NamedTuple):
     interleaved: bool = False
 
 
+def sequential_launches(work: Work) -> Iterator[Launch]:
+    fills_device = not work.by_rows and work.slots >= work.device_threads
+    if work.slots_across and (work.length <= WARP or fills_device):
+        yield _across(work)
+    else:
+        yield Launch("along", work.slots * WARP, WARP)
+
+
 def reduce_launches(work: Work) -> Iterator[Launch]:
-    if not work.by_rows or (work.length <= SHORT_ROW and not work.is_aligned):
-        launch = _columns(work)._replace(interleaved=work.commutative)
+    if _is_short(work):
+        launch = _across(work)
+    elif not work.by_rows or (work.length <= SHORT_ROW and not work.is_aligned):
+        is_narrow = work.commutative and not work.by_rows and work.columns < WARP
+        launch = _columns(work, max(work.device_threads // work.slots, is_narrow * WARP // work.columns))
+        launch = launch._replace(width=work.columns if is_narrow else work.slots, interleaved=work.commutative)
     elif _has_many_rows(work):
         launch = _rows(work, "rows", work.batch.size)
     else:
@@ -69,34 +84,34 @@ def reduce_launches(work: Work) -> Iterator[Launch]:
         launch = Launch("long_rows", work.slots * chunks * BLOCK, WARP, chunks, length)
     yield launch
     while launch.chunks > 1:
-        width = _lanes_for(launch.chunks, 4, WARP if work.is_dated else BLOCK)
+        width = _lanes_for(launch.chunks, 4, BLOCK)
         length = width * min(_ceil_div(launch.chunks, width), MERGED_BY_ONE)
         chunks = _ceil_div(launch.chunks, length)
         yield (launch := Launch("merge", work.slots * chunks * width, width, chunks, length))
 
 
 def scan_launches(work: Work) -> Iterator[Launch]:
-    if not work.by_rows:
-        launch = _columns(work)
+    if _is_short(work):
+        yield _across(work)
+    elif not work.by_rows:
+        launch = _columns(work, min(MOST_SCANNED_CHUNKS, work.device_threads // work.slots))
         if launch.chunks > 1:
             yield launch._replace(variant="fold_chunks")
             yield launch._replace(variant="partials", threads=work.slots * WARP)
         yield launch
-    elif work.length <= SHORT_SCAN and not work.is_dated:
+    elif work.length <= SHORT_SCAN:
         yield _rows(work, "short_rows", SCATTERED)
     elif _has_many_rows(work):
         yield _rows(work, "rows", work.batch.size // 2)
     else:
-        tile = BLOCK * (ITEMS if work.is_dated else work.batch.size)
+        tile = BLOCK * work.batch.size
         tiles = _ceil_div(work.length, tile)
         yield Launch("long_rows", work.slots * tiles * BLOCK, WARP, tiles, tile)
 
 
 def row_launches(work: Work) -> Iterator[Launch]:
     width = _lanes_for(work.length, work.batch.size, BLOCK) if work.by_rows else 1
-    if work.is_dated:
-        width = WARP if WARP < width < BLOCK else width
-    is_held = work.length <= width * work.batch.size and not work.is_dated
+    is_held = work.length <= width * work.batch.size
     yield Launch("short_rows" if is_held else "rows", work.slots * width, width)
 
 
@@ -108,6 +123,14 @@ def threads_for(pieces: int, each: int) -> int:
     return _ceil_div(pieces, each * BLOCK) * BLOCK
 
 
+def _is_short(work: Work) -> bool:
+    return bool(work.slots_across) and work.length <= SHORT_COLUMN and not work.by_rows
+
+
+def _across(work: Work) -> Launch:
+    return Launch("across", threads_for(work.slots, work.slots_across))
+
+
 def _has_many_rows(work: Work) -> bool:
     return work.length <= BLOCK * ITEMS // 2 or work.slots * WARP >= work.device_threads
 
@@ -117,10 +140,9 @@ def _rows(work: Work, variant: str, per_lane: int) -> Launch:
     return Launch(variant, work.slots * width, width)
 
 
-def _columns(work: Work) -> Launch:
-    """Chunks fill the device, but none is so short that its total costs more than its elements."""
-    wanted = max(1, work.device_threads // work.slots)
-    length = BAND * max(4, _ceil_div(work.length, BAND * wanted))
+def _columns(work: Work, wanted: int) -> Launch:
+    """There are about so many chunks, but none is so short that its total costs more than its elements."""
+    length = BAND * max(4, _ceil_div(work.length, BAND * max(1, wanted)))
     chunks = max(1, _ceil_div(work.length, length))
     return Launch("columns", work.slots * chunks, 1, chunks, length)
 

@@ -1,6 +1,5 @@
 """The kernels of one catalog: their sources, and their binaries once they are needed."""
 
-import os
 import shlex
 import threading
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from kgen import manifest
 from kgen.plan.kernels import Kernel
 from kgen.runtime import native, usage
 from kgen.runtime.arrays import dtype_of
@@ -29,13 +29,16 @@ Conversion = tuple[np.dtype, DType]  # an array's dtype, and the kernel's for it
 
 
 class Library:
-    """With a `folder`, the sources in it are what runs, and only those that it lacks are rendered."""
+    """With a `folder`, the sources in it are what runs, and only those that it lacks are rendered.
+
+    An outdated package counts as lacking them all.
+    """
 
     def __init__(self, catalog: Catalog, folder: str | None = None) -> None:
         self.catalog, self.folder = catalog, folder
         self.calls: dict[str, str] = {}  # for each step of a fused function, a call that needs it
         self._addresses: dict[Kernel, int] = {}
-        self._dated: dict[Kernel, bool] = {}
+        self._has_sources = bool(folder and not manifest.is_outdated(folder))
         self._runtime: native.Runtime | None = None
 
     def __reduce__(self) -> Any:
@@ -92,13 +95,6 @@ class Library:
             own = [*self.program(kernel).inputs.values(), *self.program(kernel).outputs.values()]
         return kernel._replace(target="cuda", shape=None, long=False, memory=() if memory == own else tuple(memory))
 
-    def is_dated(self, kernel: Kernel) -> bool:
-        """Whether a CUDA kernel is from a package of format 1 or 2, and must be launched as revision 1 was."""
-        if kernel not in self._dated:
-            own = self._own_sources(kernel)
-            self._dated[kernel] = bool(own) and not any("constexpr int REVISION" in text for text in own.values())
-        return self._dated[kernel]
-
     def cubin(self, kernel: Kernel, arch: str) -> bytes:
         from kgen.toolchain import nvcc
 
@@ -129,7 +125,7 @@ class Library:
         return all(set(self.fold_program(kernel).outputs.values()) == {kernel.dtype} for kernel in samples)
 
     def reader(self, target: str) -> Reader:
-        return sources.folder_reader(os.path.join(self.folder, target)) if self.folder else lambda _: None
+        return sources.folder_reader(f"{self.folder}/{target}") if self._has_sources else lambda _: None
 
     def _rendered(self, kernel: Kernel) -> native.SharedLibrary:
         units = [Unit([kernel.path])]
@@ -151,6 +147,7 @@ class Library:
                 f"kgen generate -o {shlex.quote(self.folder)} --build --add {shlex.quote(label or 'runtime')}{flags}"
             )
             problem = f"{self.folder} has no binary of {label or 'its runtime'} for this machine"
+            problem += " and this release of kgen" * (not self._has_sources)
             raise BuildError(f"{problem}. Add it where there is a compiler:\n    {command}\nHere, {error}") from None
 
     def _own_sources(self, kernel: Kernel) -> dict[str, str]:

@@ -3,7 +3,6 @@
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from enum import IntEnum
 from typing import Any, NamedTuple
 
@@ -50,11 +49,11 @@ class SharedLibrary:
         return self._library.load_function(_ffi.typeof(ctype), name)
 
     def descriptor(self, symbol: str) -> int:
-        """The address of a kernel's. In package format 1 its name has no ending."""
-        for name in (f"{symbol}_kernel", symbol):
-            with suppress(AttributeError):
-                return int(_ffi.cast("uintptr_t", self.symbol(name)))
-        raise BuildError(f"the source does not define {symbol}_kernel; generate it again")
+        """The address of a kernel's."""
+        try:
+            return int(_ffi.cast("uintptr_t", self.symbol(f"{symbol}_kernel")))
+        except AttributeError:
+            raise BuildError(f"the source does not define {symbol}_kernel; generate it again") from None
 
 
 class Binary(NamedTuple):
@@ -97,10 +96,8 @@ def _once(label: str, key: str, opened: Callable[[], SharedLibrary]) -> SharedLi
 
 
 def runtime_binary(read: Reader) -> Binary:
-    """An older package's runtime has fewer files."""
     sources = compiler.with_headers((path for unit in RUNTIME_UNITS for path in unit.paths), read)
-    units = [unit._replace(paths=[path for path in unit.paths if path in sources]) for unit in RUNTIME_UNITS]
-    return Binary("runtime", sources, units)
+    return Binary("runtime", sources, RUNTIME_UNITS)
 
 
 def transposer_binary(read: Reader, size: int) -> Binary:

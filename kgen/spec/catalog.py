@@ -34,11 +34,6 @@ class Catalog:
         let = {name: partial(entry.__getitem__, dtype) for name, entry in spec.let.items()}
         return Scope(graph, dtype, values, let, _Callees(self, spec.name), depth)
 
-    def evaluate(self, text: str, graph: Graph, dtype: DType, values: dict[str, Node]) -> Node:
-        """An expression that belongs to no spec."""
-        graph.start_function()
-        return Scope(graph, dtype, values, {}, _Callees(self, "")).result(text)
-
 
 class _Callees:
     """The elementwise ops that one spec can call: its catalog's, then the built-in ones."""
@@ -49,10 +44,12 @@ class _Callees:
     def names(self) -> Sequence[str]:
         return [spec.name for spec in (*self._catalog, *builtin()) if isinstance(spec, Elemwise)]
 
+    def is_own(self, name: str) -> bool:
+        """Whether it is another elementwise op of the caller's catalog."""
+        return isinstance(self._catalog.specs.get(name), Elemwise) and name != self._caller
+
     def inline(self, name: str, caller: Scope, args: Sequence[Node]) -> Node | None:
-        catalog = self._catalog
-        if name not in catalog.specs or name == self._caller:
-            catalog = builtin()
+        catalog = self._catalog if self.is_own(name) else builtin()
         spec = catalog.specs.get(name)
         if not isinstance(spec, Elemwise):
             return None

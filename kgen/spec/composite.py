@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from kgen.spec.dtypes import INT64, DType
 from kgen.spec.graph import Function, Graph, Node, walk
-from kgen.spec.programs import FoldProgram, MapProgram, State
+from kgen.spec.programs import FoldProgram, MapProgram, State, Verdict
 
 WORTH_KEEPING = 12  # instructions; a value that costs fewer is computed again in a later pass
 
@@ -34,7 +34,8 @@ class FoldOfGraphs(FoldProgram):
     ) -> None:
         self.graph, self.inputs, self._members, self._results = graph, dict(inputs), members, results
         self.index = graph.input("index", INT64)
-        self.commutative = all(member.program.commutative for member in members)
+        verdicts = [member.program.verdict for member in members]
+        self.verdict = Verdict(any(each.sequential for each in verdicts), all(each.commutative for each in verdicts))
         self.read = Function({m.fields[key]: node for m in members for key, node in m.elements.items()}, {})
         self.state, self.outputs = self.read.dtypes, Function(results, {}).dtypes
 

@@ -39,6 +39,7 @@ class _Fold(Declared):
     apply: Expression | Mapping[str, Expression] | None = None
     write: Expression | Sequence[Expression] | None = None
     commutative: bool | None = None
+    sequential: bool | Mapping[str, bool] | None = None
     carry: Any = None
     shapes: Sequence[Mapping[str, int]] | None = None
 

@@ -11,7 +11,7 @@ from kgen.spec import dtypes
 from kgen.spec.dtypes import DTYPES, DType
 from kgen.spec.errors import SpecError, shorten, unknown
 from kgen.spec.graph import Graph, Node
-from kgen.spec.primitives import FUNCTIONS
+from kgen.spec.primitives import FUNCTIONS, SHADOWABLE
 
 MAX_LENGTH = 20_000
 MAX_DEPTH = 150
@@ -41,6 +41,8 @@ class Callables(Protocol):
     """The elementwise ops that an expression may call by name."""
 
     def names(self) -> Sequence[str]: ...
+
+    def is_own(self, name: str) -> bool: ...
 
     def inline(self, name: str, caller: "Scope", args: Sequence[Node]) -> Node | None: ...
 
@@ -143,7 +145,7 @@ class Scope:
         if name == "dtype" or name in DTYPES:
             check_arity(name, 1, args)
             return self.graph.rounded(args[0], DTYPES.get(name, self.dtype))
-        if name in FUNCTIONS:
+        if name in FUNCTIONS and not (name in SHADOWABLE and self._callables.is_own(name)):
             check_arity(name, FUNCTIONS[name].arity, args)
             return self.graph.call(name, *args)
         if node := self._callables.inline(name, self, args):

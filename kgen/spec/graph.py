@@ -9,7 +9,7 @@ import numpy as np
 from kgen.spec import dtypes
 from kgen.spec.dtypes import BOOL, FLOAT64, INT64, UINT64, WEAK_FLOAT, WEAK_INT, DType
 from kgen.spec.errors import SpecError, shorten
-from kgen.spec.primitives import FLOAT, PRIMITIVES
+from kgen.spec.primitives import DISCONTINUOUS, EXACT, FLOAT, PRIMITIVES
 
 MAX_TERMS = 20_000
 
@@ -76,6 +76,8 @@ class Graph:
         self._nodes: dict[tuple[object, ...], Node] = {}
         self._settled: dict[tuple[Node, DType], Node] = {}
         self._terms = 0
+        self.unrounded: set[Node] = set()  # the 16-bit leaves that may hold more bits, as a running sum does
+        self.taken_as_rounded: set[Node] = set()  # and those of the others for which that has mattered
 
     def start_function(self) -> None:
         self._terms = 0
@@ -139,17 +141,50 @@ class Graph:
             if (node, dtype) not in self._settled:
                 self._settled[node, dtype] = self._settle(node, dtype)
             return self._settled[node, dtype]
-        return self.node("cast", (node,), dtype)
+        return self.node("cast", (node if dtype.is_float else self.as_stored(node),), dtype)
 
     def rounded(self, node: Node, dtype: DType) -> Node:
         """A cast that the author wrote. It rounds a 16-bit float, which is otherwise held in float32."""
-        cast = self.cast(node, dtype)
+        cast = self.cast(node if node.dtype == dtype else self.as_stored(node), dtype)
         if dtype.working == dtype or cast.op == "cast":
             return cast
         if cast.is_const:
             with np.errstate(over="ignore"):
                 return self.node("const", (), dtype, float(dtype.numpy.type(cast.value)))
         return self.node("cast", (cast,), dtype)
+
+    def as_stored(self, node: Node, dtype: DType | None = None) -> Node:
+        """A 16-bit float as memory would hold it. `dtype` is its own, where the node is typed as it is held.
+
+        A constant that would overflow or vanish stays as it is, and so compares as the number that was written.
+        """
+        dtype = dtype or node.dtype
+        if dtype.working == dtype:
+            return node
+        if self.is_rounded(node, dtype):
+            self.taken_as_rounded.update(leaf for leaf in walk([node], self.taken_as_rounded) if leaf.op == "input")
+            return node
+        rounded = self.rounded(node, dtype)
+        return node if rounded.is_const and not 0 < abs(rounded.value) < math.inf else self.cast(rounded, node.dtype)
+
+    def is_rounded(self, node: Node, dtype: DType) -> bool:
+        """Whether each value that a node can have is sure to fit a 16-bit float."""
+        pending, seen = [node], {node}
+        while pending:
+            node, args = pending.pop(), tuple[Node, ...]()
+            if node.is_const:
+                with np.errstate(over="ignore"):
+                    fits = float(dtype.numpy.type(node.value)) == node.value or math.isnan(node.value)
+            elif node.dtype.size == 1 or (node.dtype == dtype and node.op in ("input", "leaf", "cast")):
+                fits = node not in self.unrounded
+            else:
+                fits = node.op in (*EXACT, "where", "cast") and node.dtype.is_float
+                args = node.args[1:] if node.op == "where" else node.args
+            if not fits:
+                return False
+            pending += set(args) - seen
+            seen.update(args)
+        return True
 
     def _settle(self, node: Node, dtype: DType) -> Node:
         """Give a type to an expression of literals and uniforms."""
@@ -200,6 +235,8 @@ class Graph:
             return self.call("*", base, base)
         if dtype == BOOL:
             op = _ON_BOOL.get(op, op)
+        if op in DISCONTINUOUS:  # before and after promotion, since either dtype may be one of 16 bits
+            args = tuple(self.as_stored(self.cast(self.as_stored(arg), dtype)) for arg in args)
         args = tuple(self.cast(arg, dtype) for arg in args)
         if dtype == BOOL and op in ("&", "|"):
             for known, other in (args, args[::-1]):

@@ -82,6 +82,7 @@ class Elemwise(Computation):
     family = "elemwise"
 
     expr: tuple[Expression, ...]
+    ufuncs: ByDType[tuple[str, ...]] = field(default_factory=ByDType)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -93,6 +94,7 @@ class Fold(Computation):
     apply: Mapping[str, Expression]
     write: tuple[Expression, ...]
     commutative: bool = False
+    sequential: ByDType[bool] = field(default_factory=ByDType)
     carry: DType | None = None
     shapes: tuple[Shape, ...] = ()
 

@@ -20,6 +20,7 @@ NUMBER, ANY, BITS, INTEGER, FLOAT = "iuf", "biuf", "biu", "iu", "f"
 _TRANSCENDENTAL = (
     "exp", "expm1", "log", "log1p", "sigmoid", "silu", "sinh", "cosh", "tanh",
     "sin", "cos", "tan", "asin", "acos", "erf", "erfc", "erfinv", "erfcinv", "normal_cdf",
+    "exp2", "log2", "log10", "cbrt",
 )  # fmt: skip
 
 # Those that Python has an operator for are named after it, and have no function in expressions.
@@ -59,7 +60,26 @@ FUNCTIONS = {
     "trunc": Primitive(1, FLOAT, fold=np.trunc),
     "rint": Primitive(1, FLOAT, fold=np.rint),
     "atan2": Primitive(2, FLOAT, 35, fold=np.arctan2),
+    "hypot": Primitive(2, FLOAT, 35, fold=np.hypot),
     **{name: Primitive(1, FLOAT, 25, fold=getattr(np, name, None)) for name in _TRANSCENDENTAL},
 }
 
 PRIMITIVES = OPERATORS | FUNCTIONS
+
+# A last bit of an argument can move these by any amount, so a 16-bit float is rounded for them.
+DISCONTINUOUS = {
+    "floor",
+    "ceil",
+    "trunc",
+    "rint",
+    "fmod",
+    "%",
+    "//",
+    *(op for op in OPERATORS if OPERATORS[op].predicate),
+}
+
+# These never round: the result fits any float dtype that the arguments do.
+EXACT = {"neg", "abs", "maximum", "minimum", "copysign", "floor", "ceil", "trunc", "rint", "fmod"}
+
+# Spec format 1 leaves these names free, so a file's own op of such a name comes first.
+SHADOWABLE = {"exp2", "log2", "log10", "cbrt", "hypot"}

@@ -1,9 +1,11 @@
 """A spec for one dtype, as typed graphs. Making one finds the mistakes in its expressions."""
 
+import os
 from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
+from kgen import resources
 from kgen.spec import dtypes
 from kgen.spec.catalog import Catalog
 from kgen.spec.dtypes import INT64, WEAK_INT, DType
@@ -11,8 +13,21 @@ from kgen.spec.errors import SpecError
 from kgen.spec.fields import MAX_OPERANDS
 from kgen.spec.graph import Function, Graph, Node, walk
 from kgen.spec.model import SOLE_FIELD, Computation, Elemwise, Expression, Fold, Scan, Spec
+from kgen.spec.primitives import EXACT
 
 State = Mapping[str, DType]
+
+
+class Verdict(NamedTuple):
+    """How a fold's kernels may take its elements."""
+
+    sequential: bool = False  # one at a time, in order; else in any grouping
+    commutative: bool = False
+    reason: str = ""  # why it has less freedom than its spec claims
+
+    def __str__(self) -> str:
+        way = "in order" if self.sequential else "in parallel" + ", never swapping a and b" * (not self.commutative)
+        return f"it runs {way}" + f", since {self.reason}" * bool(self.reason)
 
 
 class Program:
@@ -23,6 +38,11 @@ class Program:
         self.inputs = dict(zip(spec.args, stored or [dtype] * len(spec.args), strict=True))
         self._catalog, self._spec, self._dtype = catalog, spec, dtype
         self._leaves = {name: self.graph.input(name, kind) for name, kind in self.inputs.items()}
+
+    @property
+    def needs_rounded(self) -> set[str]:
+        """The 16-bit arguments that it jumps on as they come. A fused function has to round those for it."""
+        return {name for name, leaf in self._leaves.items() if leaf in self.graph.taken_as_rounded}
 
     def _function(
         self,
@@ -73,14 +93,55 @@ class FoldProgram(Program):
 
     def __init__(self, catalog: Catalog, spec: Fold, dtype: DType, stored: Sequence[DType] = ()) -> None:
         super().__init__(catalog, spec, dtype, stored)
-        self.spec, self.commutative = spec, spec.commutative
+        self.spec, self.dtype = spec, dtype
         self.index = self.graph.input("index", INT64)
         self._count = self.graph.uniform("count", WEAK_INT)
         elements = {name: self.graph.cast(leaf, dtype) for name, leaf in self._leaves.items()}
         values = elements | {"index": self.index, "count": self._count}
         self.read = self._function("read", {name: spec.read[name] for name in spec.init}, values)
         self.state = self.read.dtypes
+        if any(kind.working != kind for kind in self.state.values()):
+            self._find_unrounded_fields()
         self.outputs = self._write(self.state).dtypes
+
+    def _find_unrounded_fields(self) -> None:
+        """A 16-bit field holds more bits, unless `read` and `apply` only ever pick values that have been rounded."""
+        graph, known = self.graph, -1
+        while known < (known := len(graph.unrounded)):
+            for function in (self.init(self.state), self.read, self.apply(self.state)):
+                for name, node in function.results.items():
+                    if node.dtype.working != node.dtype and not graph.is_rounded(node, node.dtype):
+                        graph.unrounded.update(graph.input(f"{side}.{name}", node.dtype) for side in "ab")
+
+    @property
+    def needs_rounded(self) -> set[str]:
+        jumped_on = {leaf.value for leaf in self.graph.taken_as_rounded - self.graph.unrounded}
+        fields = [node for name, node in self.read.results.items() if {f"a.{name}", f"b.{name}"} & jumped_on]
+        return (jumped_on | {node.value for node in walk(fields) if node.op == "input"}) & self.inputs.keys()
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        """A user's fold is tested for this. kgen's own are taken at their word, which its tests check."""
+        spec = self.spec
+        if spec.sequential.get(self.dtype):
+            return Verdict(sequential=True)
+        if spec.file.startswith(resources.PACKAGE + os.sep):
+            return Verdict(commutative=spec.commutative)
+        from kgen.check.verdicts import tested
+
+        return tested(self, self._catalog)
+
+    @property
+    def commutative(self) -> bool:
+        return self.verdict.commutative
+
+    @property
+    def sequential(self) -> bool:
+        return self.verdict.sequential
+
+    def read_as(self, state: State) -> Function:
+        results, names = self.read
+        return Function({name: self.graph.cast(node, state[name]) for name, node in results.items()}, names)
 
     def init(self, state: State) -> Function:
         return self._function("init", self.spec.init, {}, state)
@@ -126,9 +187,22 @@ class FoldProgram(Program):
         ]
 
     @property
-    def product_sums(self) -> list[str]:
-        """Those to which a kernel may add products without rounding them first."""
-        return [name for name in self.float_sums if self.commutative and self.read.results[name].op == "*"]
+    def square_sums(self) -> list[str]:
+        """Those to which a kernel may add squares without rounding them first.
+
+        Other products can overflow with both signs, which must give NaN.
+        """
+        terms = {name: self.read.results[name] for name in self.float_sums if self.commutative}
+        return [name for name, term in terms.items() if term.op == "*" and term.args[0] is term.args[1]]
+
+    @cached_property
+    def is_float_sum(self) -> bool:
+        """Whether all that `apply` rounds is sums, each of which only its own field depends on."""
+        results, sums = self.apply(self.state).results, self.float_sums
+        others = [node for name, node in results.items() if name not in sums]
+        summed = {leaf for name in sums for leaf in results[name].args}
+        rounding = (n.args and n.dtype.is_float and n.op not in (*EXACT, "where") for n in walk(others))
+        return bool(sums) and not self.sequential and summed.isdisjoint(walk(others)) and not any(rounding)
 
     @property
     def carries(self) -> bool:

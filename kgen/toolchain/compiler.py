@@ -12,8 +12,8 @@ from typing import NamedTuple
 from kgen.toolchain import isa
 from kgen.toolchain.errors import BuildError, NoCompilerError
 
-# Integers wrap, and floats round exactly where the source says.
-FLAGS = ("-std=c11", "-O2", "-fPIC", "-fwrapv", "-ffp-contract=off", "-fno-math-errno", "-pipe")
+# Integers wrap, and floats round exactly where the source says. These come after the flags in CC, and undo them.
+FLAGS = ("-std=c11", "-O2", "-fPIC", "-fwrapv", "-fno-fast-math", "-ffp-contract=off", "-fno-math-errno", "-pipe")
 
 # Compilers that run side by side weigh together about as much as one. A first call then waits less for
 # its kernel, whose rendering and compiling can only use one core.

@@ -47,7 +47,7 @@ def generator_fingerprint() -> str:
     import hashlib
 
     digest = hashlib.sha256()
-    code = [os.path.join(resources.PACKAGE, part) for part in ("spec", "plan", "emit")]
+    code = [os.path.join(resources.PACKAGE, part) for part in ("spec", "plan", "emit", "check")]
     for folder in (*code, resources.TEMPLATES):
         for path in resources.files_under(folder):
             digest.update(f"{path}\0{resources.read_text(folder, path)}\0".encode())

@@ -21,7 +21,8 @@ COSTLY = 16  # instructions: such a loop outlasts its loads, and a map's is not 
 def kernel_source(catalog: Catalog, kernel: Kernel) -> str:
     values = _describe(catalog, kernel)
     values["costly"] = values["cost"] >= COSTLY
-    body = render(names.template(kernel), kernel=kernel, spec=kernel.spec, summary=names.summary(kernel), **values)
+    summary = names.summary(catalog, kernel)
+    body = render(names.template(kernel), kernel=kernel, spec=kernel.spec, summary=summary, **values)
     return stamp(f"c/{kernel.path}", names.origin(kernel), wrap(body))
 
 

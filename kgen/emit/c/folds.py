@@ -32,17 +32,22 @@ class Field(NamedTuple):
 def describe(
     kernel: Kernel, program: FoldProgram, least_widest: int = 1, instead: Mapping[Node, str] | None = None
 ) -> dict[str, Any]:
-    commutative, graph, read = program.commutative, program.graph, program.read
-    is_reduce = isinstance(kernel.spec, Reduce)
-    positions = position_fields(program) if is_reduce else []
+    commutative, sequential, graph = program.commutative, program.sequential, program.graph
+    is_reduce, is_scan = isinstance(kernel.spec, Reduce), isinstance(kernel.spec, Scan)
+    compensated = is_scan and program.is_float_sum
+    in_blocks = program.carries and not (is_scan or sequential)
+    state, carried = dict(program.state), dict(program.carried_state)
+    if not in_blocks:  # each step is then in the carried dtypes, unless sums keep their own rounding errors
+        state = carried = state if compensated else carried
+    positions, read = position_fields(program) if is_reduce else [], program.read_as(state)
     short = dict.fromkeys(_narrowable(program, positions) if not kernel.long else [], INT32)
     read = Function({**read.results, **dict.fromkeys(short, graph.input("index", INT32))}, read.names)
-    state, carried = {**program.state, **short}, {**program.carried_state, **short}
+    state, carried = {**state, **short}, {**carried, **short}
     fields = [Field(key, names.local(key), lane_of(state[key]), lane_of(carried[key])) for key in state]
 
     apply = program.apply(state)
     write = program.write(carried if is_reduce else state)
-    if not isinstance(kernel.spec, Scan):
+    if not (is_scan or sequential):
         write = _from_init(program, write, carried if is_reduce else state)
     append = assume_in_order(graph, apply, positions) if positions and commutative else apply
     choice = _choice(append) if positions and commutative else None
@@ -72,11 +77,13 @@ def describe(
         "then": "append" if bodies["append"] != bodies["apply"] else "apply",
         "commutative": commutative,
         "is_periodic": commutative and not kernel.reverse,
-        "may_chain": commutative and not index and not isinstance(kernel.spec, Scan),
-        "add_products": program.product_sums and print_function(_adding_products(program)),
+        "may_chain": commutative and not index and not is_scan,
+        "sequential": sequential,
+        "sums": [field for field in fields if compensated and field.key in program.float_sums],
+        "add_squares": program.square_sums and print_function(_adding_squares(program)),
         "chooses": choice is not None,
-        "folds_lanes": choice is not None or (program.carries and not commutative),
-        "in_blocks": program.carries,
+        "folds_lanes": choice is not None or (in_blocks and not commutative),
+        "in_blocks": in_blocks,
         "widens": widens,
         "halves": any(body.widest > widest for body in outer),
         "index": index,
@@ -99,11 +106,11 @@ def _choice(append: Function) -> Function | None:
     return Function({"take": conditions.pop()}, {}) if len(conditions) == 1 else None
 
 
-def _adding_products(program: FoldProgram) -> Function:
-    """`apply` to `a` and what is read, with a multiply-add for each sum of products."""
+def _adding_squares(program: FoldProgram) -> Function:
+    """`apply` to `a` and what is read, with a multiply-add for each sum of squares."""
     graph, terms, apply = program.graph, program.read.results, program.apply(program.state).results
     stand_ins = {graph.input(f"b.{name}", term.dtype): term for name, term in terms.items()}
-    for name in program.product_sums:
+    for name in program.square_sums:
         so_far = graph.input(f"a.{name}", terms[name].dtype)
         stand_ins[apply[name]] = graph.node("mad", (*terms[name].args, so_far), so_far.dtype)
     return graph.replaced(apply, stand_ins)

@@ -11,8 +11,9 @@ PREFIX = {"neg": "-", "~": "~"}
 
 _FUNCTIONS = {"//": "floor_divide", "%": "remainder", "**": "power", "<<": "shift_left", ">>": "shift_right"}
 _FLOAT_HEADERS = {
-    "exp": ("exp", "expm1", "sigmoid", "silu", "sinh", "cosh", "tanh"),
-    "log": ("log", "log1p"),
+    "exp": ("exp", "exp2", "expm1", "sigmoid", "silu", "sinh", "cosh", "tanh"),
+    "log": ("log", "log2", "log10", "log1p"),
+    "roots": ("hypot", "cbrt"),
     "trig": ("sin", "cos", "tan", "asin", "acos", "atan2"),
     "erf": ("erf", "erfc", "erfinv", "erfcinv", "normal_cdf"),
     "power": ("**", "fmod", "%", "//"),

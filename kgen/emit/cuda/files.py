@@ -16,7 +16,7 @@ from kgen.spec.dtypes import FLOAT16
 from kgen.spec.graph import Function
 from kgen.spec.model import Computation, Fold, Reduce, Row
 from kgen.spec.positions import assume_in_order, position_fields
-from kgen.spec.programs import FoldProgram, program_of
+from kgen.spec.programs import FoldProgram, State, program_of
 from kgen.stamp import stamp
 
 
@@ -42,7 +42,8 @@ class Field(NamedTuple):
 
 def kernel_source(catalog: Catalog, kernel: Kernel) -> str:
     values = _describe(catalog, kernel)
-    body = render(names.template(kernel), kernel=kernel, spec=kernel.spec, summary=names.summary(kernel), **values)
+    summary = names.summary(catalog, kernel)
+    body = render(names.template(kernel), kernel=kernel, spec=kernel.spec, summary=summary, **values)
     return stamp(f"cuda/{kernel.path}", names.origin(kernel), wrap(body))
 
 
@@ -57,19 +58,24 @@ def _describe(catalog: Catalog, kernel: Kernel) -> dict[str, Any]:
         functions = _fold_functions(program, isinstance(spec, Reduce))
         functions["append"] = _append(program, functions["apply"]) if isinstance(spec, Reduce) else functions["apply"]
         described = _common(kernel, program, functions.values()) | _printed(functions) | _state(program)
-        return described | {"commutative": program.commutative}
+        return described | {"commutative": program.commutative, "sequential": program.sequential}
     return _common(kernel, program, [program.function]) | _printed({"compute": program.function})
 
 
 def _fold_functions(fold: FoldProgram, reduces: bool) -> dict[str, Function]:
-    state, carried = fold.state, fold.carried_state
+    state, carried = _held_state(fold), fold.carried_state
     return {
         "init": fold.init(state),
-        "read": fold.read,
+        "read": fold.read_as(state),
         "apply": fold.apply(state),
         "combine": fold.apply(carried),
         "write": fold.write(carried if reduces else state),
     }
+
+
+def _held_state(fold: FoldProgram) -> State:
+    """A sequential fold has no blocks, so each of its steps is in the carried dtypes."""
+    return fold.carried_state if fold.sequential else fold.state
 
 
 def _append(fold: FoldProgram, apply: Function) -> Function:
@@ -78,7 +84,7 @@ def _append(fold: FoldProgram, apply: Function) -> Function:
 
 
 def _state(fold: FoldProgram) -> dict[str, Any]:
-    state, carried = fold.state, fold.carried_state
+    state, carried = _held_state(fold), fold.carried_state
     return {
         "fields": [Field(names.local(key), state[key].working.name, carried[key].working.name) for key in state],
         "alignment": max(4, *(dtype.size for dtype in carried.values())),  # totals move in 32-bit words

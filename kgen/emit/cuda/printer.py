@@ -11,6 +11,13 @@ _BOOL_OPERATORS = {"&": "&&", "|": "||", "^": "!="}
 
 # In math.cuh. Any other function of floats is the device math library's.
 _SHARED = {"//": "floor_divide", "%": "modulo", **{name: name for name in ("maximum", "minimum", "sigmoid", "silu")}}
+_SHARED |= {
+    "log2": "binary_log",
+    "log10": "decimal_log",
+    "exp2": "binary_exp",
+    "hypot": "hypotenuse",
+    "cbrt": "cube_root",
+}
 _INTEGER = {"+": "add", "-": "subtract", "*": "multiply", "neg": "negate", "abs": "absolute", "**": "power"}
 _INTEGER |= {"<<": "shift_left", ">>": "shift_right"}
 _LIBRARY = {"abs": "fabs", "**": "pow", "normal_cdf": "normcdf"}

@@ -78,7 +78,7 @@ def _launch(
         variant, bits = "broadcast", 32
     else:
         variant, bits, pack, parts = "strided", 32, 1, layouts.in_tiles(axes)
-        each = 1 if library.is_dated(kernel) else launches.SCATTERED
+        each = launches.SCATTERED
     for offsets, walked in parts:
         words = [queue.word(x) + offset for x, offset in zip(operands, offsets, strict=True)]
         words += [*numbers, *[0] * len(outputs), *layouts.layout_words(queue.op, walked, bits)]

@@ -1,6 +1,6 @@
 """Reductions, scans and row kernels on a device."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -58,37 +58,43 @@ def _launch(
     kernel = library.on_device(kernel, memory)
     batch, length = launches.batch_of(kernel.spec, program, memory), layouts.size_of(along)
     by_rows = layouts.distance(along[-1], lead) <= layouts.distance(slots[-1], lead)
-    commutes, is_dated, itemsize = is_row or program.commutative, library.is_dated(kernel), memory[lead].size
+    commutes, itemsize = is_row or program.commutative, memory[lead].size
+    is_sequential = not is_row and program.sequential
     if slots[-1].extent < _FEW_COLUMNS and not (reduces and commutes):
         by_rows |= length >= launches.BLOCK
     is_aligned = layouts.is_packed(slots + along, lead, operands[lead].address, itemsize, batch.pack)
     is_aligned &= not (kernel.reverse and length % batch.pack)
     is_dense = len(along) == 1 and along[0].strides[lead] == itemsize
-    starts_early = is_dense and length > launches.SHORT_ROW and not is_aligned and not is_dated
+    starts_early = is_dense and length > launches.SHORT_ROW and not is_aligned and not is_sequential
     reach, threads = length + starts_early * (batch.pack - 1), queue.device.threads
-    work = launches.Work(layouts.size_of(slots), reach, batch, by_rows, is_aligned, commutes, threads, is_dated)
+    may_go_across = len(along) == 1 and length > 0 and layouts.fits_32_bits(slots + along)
+    across = may_go_across * (launches.SCATTERED if len(operands) <= launches.FEW_OPERANDS else 1)
+    work = launches.Work(
+        layouts.size_of(slots), reach, batch, by_rows, is_aligned, commutes, threads, slots[-1].extent, across
+    )
+    planned = (launches.sequential_launches if is_sequential else launches.BY_FAMILY[kernel.spec.family])(work)
 
     addresses = list(map(queue.word, operands))
-    walks = [*layouts.layout_words(queue.op, slots, 64), *layouts.layout_words(queue.op, along, 64)]
-    for launch, shared in _with_workspace(queue, kernel, work, 0 if is_row else len(program.state)):
+    for launch, shared in _with_workspace(queue, planned, work.slots, reduces, 0 if is_row else len(program.state)):
+        bits = 32 if launch.variant == "across" else 64
+        walks = [*layouts.layout_words(queue.op, slots, bits), *layouts.layout_words(queue.op, along, bits)]
         sharing = [launch.width, starts_early * (lead + 1), launch.chunks, launch.chunk_length, launch.interleaved]
         queue.launch(library, kernel, launch.variant, launch.threads, [*addresses, *sharing, *shared, *walks])
 
 
 def _with_workspace(
-    queue: Queue, kernel: Kernel, work: launches.Work, fields: int
+    queue: Queue, planned: Iterable[launches.Launch], slots: int, reduces: bool, fields: int
 ) -> Iterator[tuple[launches.Launch, list[int]]]:
     """Each launch, with FoldCall's words from `partials` to `tickets`. A total takes up to 8 bytes for each field."""
-    partials, chunks, reduces = 0, 0, isinstance(kernel.spec, Reduce)
-    for launch in launches.BY_FAMILY[kernel.spec.family](work):
+    partials, chunks = 0, 0
+    for launch in planned:
         earlier, tickets, chunks = (partials, chunks), 0, launch.chunks
         if launch.variant == "long_rows" and not reduces:
-            board = work.slots * chunks * 2 * fields
-            flags = work.is_dated * work.slots * chunks  # revision 1 has them after the tickets
-            partials = queue.workspace((board + 1 + flags,), np.int64, fill=0).address
+            board = slots * chunks * 2 * fields
+            partials = queue.workspace((board + 1,), np.int64, fill=0).address
             tickets = partials + 8 * board
         elif chunks > 1 and (reduces or not partials):
-            partials = queue.workspace((work.slots, chunks, fields), np.int64).address
+            partials = queue.workspace((slots, chunks, fields), np.int64).address
         yield launch, [partials, *earlier, tickets]
 
 

@@ -95,5 +95,5 @@ class _Mover:
         words += [word for pair in reversed(targets) for word in pair] + [0, 0] * (layouts.MAX_AXES - len(axes))
         words += layouts.layout_words(self.queue.op, axes, bits, batch.extent)
         kernel = self.library.on_device(Kernel(_with_action(self.spec, action), memory[0]), memory)
-        threads = threads_for(layouts.size_of(walked) // pack, 1 if self.library.is_dated(kernel) else SCATTERED)
+        threads = threads_for(layouts.size_of(walked) // pack, SCATTERED)
         self.queue.launch(self.library, kernel, variant + "64" * (bits == 64), threads, words)

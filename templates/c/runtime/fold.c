@@ -11,6 +11,7 @@ enum {
     TILE_WORTH = 1024,    // elements: fewer are quicker to stage together than to hand over apart
     SHARED_RANGE = 2048,
     ROWS_ABREAST = 4,
+    FEW_SEQUENTIAL_SLOTS = 8,  // fewer are quicker one after the other than transposed into a vector
     MIN_PIECE = 256,  // a quarter of it still fills a vector
 };
 
@@ -42,10 +43,13 @@ static bool cut_tiles(kgen_folding *fold, int64_t elements)
         kgen_cut(range, kgen_max(MIN_PIECE, elements / together), MIN_PIECE);
         kgen_cut(slots, kgen_min(MAX_SLOTS, kgen_max(together, elements / range->largest)), 64);
     } else {
-        const int64_t height = fold->transposes ? range->size : 16;  // parts of short rows are slow to transpose
+        // Parts of short rows are slow to transpose.
+        const int64_t height = fold->transposes ? kgen_min(range->size, 2 * KGEN_LONG_RANGE) : 16;
         int64_t width = kgen_min(MAX_SLOTS, kgen_max(MIN_PIECE, elements / kgen_min(range->size, height)));
         if (range->size < SHARED_RANGE)  // then threads have only the slots to share
             width = kgen_min(width, kgen_max(2 * MIN_PIECE, slots->size / 4));
+        else if (fold->kernel->sequential)
+            width = kgen_min(width, kgen_round_up(kgen_max(2 * lanes, slots->size / 4), lanes));
 
         // Narrow (B, C) blocks are rows of a matrix, which is transposed so that vectors go across A.
         slots->turned = columns < lanes && slots->ndim > 1 && !fold->transposes
@@ -85,7 +89,8 @@ static bool cut_fixed_tiles(kgen_folding *fold, int64_t elements)
     const bool too_small = fold->by_rows ? !kernel->B && range->size < lanes
                                          : (columns < lanes && range->size < lanes) || is_one_of_many;
     fold->variant = fold->by_rows ? kernel->fixed_rows : kernel->fixed_columns;
-    if (!fold->variant.fold || too_small || (kernel->B && kernel->B != range->size)
+    if (!(fold->variant.fold || fold->variant.scan) || too_small
+        || (kernel->B && kernel->B != range->size)
         || (kernel->C ? kernel->C != columns : !fold->by_rows && columns < lanes))
         return false;
 
@@ -169,8 +174,10 @@ static void plan_fold_tiles(kgen_folding *fold)
     if (range_is_inner ? cut_short_rows(fold) : cut_periodic_tiles(fold, direct) || cut_narrow_tiles(fold, direct))
         return;
 
-    // Vectors go along the inner axis, unless it is too short for them.
-    if (range_is_inner)
+    // Vectors go along the inner axis, unless it is too short for them or must be taken in order.
+    if (fold->kernel->sequential)
+        fold->by_rows = length >= signature->lanes && fold->slots.size < kgen_min(signature->lanes, FEW_SEQUENTIAL_SLOTS);
+    else if (range_is_inner)
         fold->by_rows = length >= signature->lanes
             && (length >= 2 * signature->lanes || kgen_is_light(fold->kernel) || fold->slots.size < signature->lanes);
     else

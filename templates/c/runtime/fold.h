@@ -47,7 +47,7 @@ void kgen_fetch_fold(const kgen_folding *fold, char *scratch, const kgen_piece *
 // Whether there are so few pieces of slots that threads have to share B.
 static inline bool kgen_needs_split(const kgen_folding *fold, int64_t few)
 {
-    return fold->slots.pieces < few && fold->range.pieces > 1;
+    return fold->slots.pieces < few && fold->range.pieces > 1 && !fold->kernel->sequential;
 }
 
 // Whether a reduction is so light that joining lanes costs it less than a transposition.

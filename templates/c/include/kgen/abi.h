@@ -3,8 +3,6 @@
 // A kernel is the inner loops of one op for one dtype. It exports one descriptor, which the runtime
 // takes with the arrays: the runtime merges axes, cuts the work into tiles, picks a variant for
 // them and spreads them over threads. Kernels allocate nothing and never fail.
-//
-// An older package's runtime gets new kernels, so descriptors may only grow, and at their ends.
 #pragma once
 
 #include <stdbool.h>
@@ -63,7 +61,7 @@ typedef struct {
     int64_t index;    // where the range starts
     int64_t count;    // the whole of B
     bool fresh;       // a fold overwrites the states, and doesn't go on from them
-    char is_distant;  // a hint that the arrays outgrow the caches; older runtimes leave it as padding
+    bool is_distant;  // a hint that the arrays outgrow the caches
 } kgen_tile;
 
 // States lie in whole vectors, in the order of their slots. Where `slots` isn't a multiple of
@@ -90,6 +88,7 @@ typedef struct {
     int state_bytes;  // of the states of `lanes` slots
     bool ordered;     // B must be walked in its own order
     bool reverse;     // from its far end
+    bool sequential;  // and an element at a time: there is no `merge`, and a scan has no `fold`
     void (*start)(void *states, int64_t vectors);
     void (*merge)(void *states, const void *later, int64_t vectors);
     // Writes the results of a reduction, and up to a vector of rubbish after them.

@@ -9,6 +9,17 @@
 #error "kgen needs a little-endian CPU"
 #endif
 
+// Kernels rely on NaN, on signed zeros and on each rounding. Clang can be held to that, and GCC says if it is not.
+#if __FAST_MATH__ || __FINITE_MATH_ONLY__ || (defined(__GCC_IEC_559) && __GCC_IEC_559 == 0)
+#error "kgen needs IEEE arithmetic; compile it without -ffast-math, -ffp-contract=fast and the like"
+#elif defined(__clang__)
+#pragma clang diagnostic push
+#pragma clang diagnostic ignored "-Wignored-pragmas"
+#pragma float_control(precise, on)
+#pragma clang fp contract(off)
+#pragma clang diagnostic pop
+#endif
+
 // Defining KGEN_VECTOR_BYTES by hand gives portable code of that width.
 #if defined(KGEN_VECTOR_BYTES)
 #define KGEN_AVX 0

@@ -36,17 +36,24 @@ template <class Op> struct Board {
         }
     }
 
-    // A warp folds the tiles before this one, a window at a time, back to one that knows its prefix.
-    KGEN_DEVICE total look_back(int64 tile, int lane) const
+    // A warp looks back, a window of tiles at a time, to one that knows its prefix, and folds the later ones
+    // onto that in order. So the result has the same bits whichever tile that was.
+    template <int WINDOWS = 4> KGEN_DEVICE total look_back(int64 tile, int lane) const
     {
-        total before = nothing<Op>();
-        for (uint32 knowing = 0; !knowing; tile -= WARP) {
-            total seen = nothing<Op>();
-            const int64 watched = tile - WARP + lane;
+        const int64 watched = tile - WARP + lane;
+        total seen = nothing<Op>();
+        uint32 knowing;
+        for (;; __nanosleep(100)) {
             knowing = __ballot_sync(ALL_LANES, watched < 0 || wait_for(watched, seen) == SO_FAR);
-            const bool is_covered = knowing >> lane > 1;
-            before = Op::combine(fold_lanes<Op>(is_covered ? nothing<Op>() : seen, lane, WARP), before);
+            if (knowing || WINDOWS > 1)
+                break;
         }
+        const int first = WARP - __clz(knowing);
+        total before = from_lane(seen, (first - 1) & (WARP - 1), WARP);
+        if constexpr (WINDOWS > 1)
+            if (!knowing)
+                before = look_back<WINDOWS - 1>(tile - WARP, lane);
+        fold_lanes_in_order(before, seen, first, WARP, [](total a, total b) { return Op::combine(a, b); });
         return before;
     }
 };

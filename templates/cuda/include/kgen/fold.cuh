@@ -16,7 +16,7 @@ template <int OPERANDS> struct FoldCall {
     static constexpr int COUNT = OPERANDS;
 
     Places<OPERANDS> data;
-    int64 width;         // threads that share a row or a chunk: a power of two up to BLOCK
+    int64 width;         // threads that share a row or a chunk: a power of two up to BLOCK; but see reduce_columns
     int64 lead;          // if not 0, one more than the number of a dense operand whose packs are to be aligned
     int64 chunks;        // of a row
     int64 chunk_length;  // the most that a chunk has

@@ -70,16 +70,18 @@ template <class Op> KGEN_DEVICE typename Op::total fold_team(typename Op::total 
     return team.width > WARP ? fold_warps<Op>(own, team.width / WARP) : own;
 }
 
-// Each lane gets the join of the values up to its own.
-template <class T, class Join> KGEN_DEVICE T scan_lanes(T own, int lane, int width, Join join)
+// Folds the values in lanes `first` to `end` onto `so_far`, which all lanes hold. Returns what that was after
+// this lane's value or, if EXCLUSIVE, before it.
+template <bool EXCLUSIVE = false, class T, class Join>
+KGEN_DEVICE T fold_lanes_in_order(T &so_far, T own, int first, int end, Join join)
 {
-    KGEN_UNROLL for (int gap = 1; gap < WARP; gap *= 2) {
-        if (gap >= width)
-            break;
-        const T before = from_lane(own, (lane - gap) & (WARP - 1), width);
-        own = lane >= gap ? join(before, own) : own;
+    T at_own = so_far;
+    KGEN_UNROLL_SOME for (int from = first; from < end; from++) {
+        const T next = join(so_far, from_lane(own, from, WARP));
+        at_own = from != int(threadIdx.x % WARP) ? at_own : EXCLUSIVE ? so_far : next;
+        so_far = next;
     }
-    return own;
+    return at_own;
 }
 
 }  // namespace kgen

@@ -7,7 +7,6 @@
 
 namespace kgen {
 
-constexpr int REVISION = 2;  // of what the launcher and the skeletons expect of each other
 constexpr int MAX_AXES = 16;
 constexpr int SCATTERED = 4;  // elements or packs that a thread has in flight, where each is looked up
 

@@ -95,10 +95,60 @@ template <class T> KGEN_DEVICE T sigmoid(T x)
 template <class T> KGEN_DEVICE T silu(T x)
 {
     if (x < -80) {
-        const T root = exp(x / 2);
-        return x * root * root;
+        const T held = x < -2000 ? T(-2000) : x, root = exp(held / 2);
+        return held * root * root;
     }
     return x * sigmoid(x);
+}
+
+// The device library's bounds leave room to miss a result that the type can hold. These five find it exactly.
+
+// x = 2^n m, with m about 1. Returns m.
+template <class T> KGEN_DEVICE T near_one(T x, int &n)
+{
+    const T m = frexp(x, &n);
+    return m < T(0.7071) ? n--, m + m : m;
+}
+
+template <class T> KGEN_DEVICE T binary_log(T x)
+{
+    int n;
+    const T m = near_one(x, n);
+    return n + log2(m);
+}
+
+template <class T> KGEN_DEVICE T decimal_log(T x)
+{
+    const T high = 1233.0 / 4096, low = 4.6050389811952137e-6;  // log10(2); the first has exact multiples
+    int n;
+    const T m = near_one(x, n);
+    return n * high + (n * low + log10(m));
+}
+
+template <class T> KGEN_DEVICE T binary_exp(T x)
+{
+    return x == rint(x) && fabs(x) < 2000 ? ldexp(T(1), int(x)) : exp2(x);
+}
+
+// What rounding took from a * b.
+template <class T> KGEN_DEVICE T product_error(T a, T b) { return fma(a, b, -(a * b)); }
+
+template <class T> KGEN_DEVICE T hypotenuse(T x, T y)
+{
+    const T large = maximum(fabs(x), fabs(y));
+    if (!(large > 0 && large < KGEN_INFINITY))
+        return fabs(x) == KGEN_INFINITY || fabs(y) == KGEN_INFINITY ? KGEN_INFINITY : large;
+    int n;
+    const T a = frexp(large, &n), b = ldexp(minimum(fabs(x), fabs(y)), -n), near = sqrt(a * a + b * b);
+    const T lost = product_error(a, a) + product_error(b, b) - product_error(near, near);
+    return ldexp(near + (((a * a - near * near) + b * b) + lost) / (near + near), n);
+}
+
+template <class T> KGEN_DEVICE T cube_root(T x)
+{
+    const T near = cbrt(x), square = near * near;
+    const T residual = fma(-square, near, x) - product_error(near, near) * near;
+    return x == 0 || fabs(x) == KGEN_INFINITY ? x : near + residual / (3 * square);
 }
 
 }  // namespace kgen

@@ -77,12 +77,18 @@ template <class Op, int K, int N, class Index> KGEN_DEVICE void mesh(const MeshC
             Op::put(data + pieces.in_data[i], value + pieces.in_value[i], given[i]);
 }
 
-// Types without an atomic add of their own go through a compare-and-swap of the word that holds them.
+// The device's own float32 add flushes subnormal numbers, which cannot matter beside an addend of this size.
+KGEN_DEVICE bool outweighs_subnormals(float32 addend) { return !(fabs(addend) < 0x1p-100f); }
+
+// Where there is no atomic add that will do, it goes through a compare-and-swap of the word that holds the place.
 template <class T> KGEN_DEVICE void atomic_add(T *place, decltype(working(T())) addend)
 {
-    if constexpr (is_float<T>) {
+    if constexpr (is_same<T, float32>)
+        if (outweighs_subnormals(addend))
+            return void(atomicAdd(place, addend));
+    if constexpr (is_same<T, float64>) {
         atomicAdd(place, addend);
-    } else if constexpr (sizeof(T) >= 4) {
+    } else if constexpr (sizeof(T) >= 4 && !is_float<T>) {
         atomicAdd(reinterpret_cast<Bits<T> *>(place), Bits<T>(addend));
     } else {
         const int offset = int(reinterpret_cast<uint64>(place) % 4), shift = 8 * offset;
@@ -91,7 +97,8 @@ template <class T> KGEN_DEVICE void atomic_add(T *place, decltype(working(T())) 
             expected = seen;
             const Bits<T> old = Bits<T>(seen >> shift);
             const Bits<T> sum = bit_cast<Bits<T>>(convert<T>(working(bit_cast<T>(old)) + addend));
-            seen = atomicCAS(word, expected, expected ^ uint32(old ^ sum) << shift);
+            if (sum != old)
+                seen = atomicCAS(word, expected, expected ^ uint32(old ^ sum) << shift);
         }
     }
 }
@@ -100,12 +107,14 @@ template <class T, class From, int N> KGEN_DEVICE void atomic_add(char *at, Pack
 {
     const auto addend = [&](int i) { return convert<decltype(working(T()))>(addends.item[i]); };
 #if __CUDA_ARCH__ >= 900
-    if constexpr (is_same<T, float32> && N == 4)
-        atomicAdd(reinterpret_cast<float4 *>(at), make_float4(addend(0), addend(1), addend(2), addend(3)));
-    else
+    if constexpr (is_same<T, float32> && N == 4) {
+        const float4 four = make_float4(addend(0), addend(1), addend(2), addend(3));
+        if (outweighs_subnormals(fminf(fminf(fabs(four.x), fabs(four.y)), fminf(fabs(four.z), fabs(four.w)))))
+            return void(atomicAdd(reinterpret_cast<float4 *>(at), four));
+    }
 #endif
-        KGEN_UNROLL for (int i = 0; i < N; i++)
-            atomic_add(reinterpret_cast<T *>(at) + i, addend(i));
+    KGEN_UNROLL for (int i = 0; i < N; i++)
+        atomic_add(reinterpret_cast<T *>(at) + i, addend(i));
 }
 
 }  // namespace kgen

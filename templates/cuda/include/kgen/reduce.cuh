@@ -1,7 +1,7 @@
 // The reduce skeleton.
 #pragma once
 
-#include "fold.cuh"
+#include "sequential.cuh"
 
 namespace kgen {
 
@@ -49,11 +49,14 @@ template <class Op> KGEN_DEVICE void reduce_long_rows(const typename Op::Call &c
         deliver<Op>(call, share, all);
 }
 
-// C > 1, or very short rows: a thread for each slot and chunk.
+// C > 1, or very short rows: a thread for each slot and chunk. The chunks of `width` slots are neighbours, so
+// that a warp reads one stretch of a narrow block.
 template <class Op> KGEN_DEVICE void reduce_columns(const typename Op::Call &call)
 {
-    const Share share(thread_number(), call.slots.size);
-    if (share.chunk < call.chunks)
+    const Share within(thread_number(), call.width), group(within.chunk, call.chunks);
+    Share share = within;
+    share.slot += group.chunk * call.width, share.chunk = group.slot;
+    if (share.slot < call.slots.size)
         deliver<Op>(call, share, fold_column<Op>(call, share));
 }
 

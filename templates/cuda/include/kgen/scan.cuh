@@ -1,8 +1,11 @@
 // The scan skeleton.
+//
+// At every level, a part is joined to the very result that the part before it ended in. So a sum of terms that
+// are not negative never falls, and stays level at a zero.
 #pragma once
 
 #include "board.cuh"
-#include "fold.cuh"
+#include "sequential.cuh"
 
 namespace kgen {
 
@@ -37,21 +40,32 @@ template <class Op, class B> struct States {
     {
         state before = Op::init();
         KGEN_UNROLL for (int first = 0; first < B::SIZE; first += N) {
-            const auto join = [](state a, state b) { return Op::apply(a, b); };
-            const state own = Op::apply(before, scan_lanes(scan_own(first, N), lane, width, join));
-            const state neighbour = from_lane(own, lane ? lane - 1 : 0, width);
+            state own = scan_own(first, N);
+            KGEN_UNROLL for (int half = 1; half < WARP; half *= 2) {  // Sklansky's tree
+                if (half >= width)
+                    break;
+                const state earlier = from_lane(own, (lane & ~half) | (half - 1), width);
+                if (lane & half) {
+                    own = Op::apply(earlier, own);
+                    KGEN_UNROLL for (int e = first; e < first + N; e++)
+                        s[e] = Op::apply(earlier, s[e]);
+                }
+            }
             KGEN_UNROLL for (int e = first; e < first + N; e++)
-                s[e] = Op::apply(lane ? neighbour : before, s[e]);
-            before = from_lane(own, width - 1, width);
+                s[e] = Op::apply(before, s[e]);
+            before = Op::apply(before, from_lane(own, width - 1, width));
         }
         return before;
     }
 
-    // Writes each with `base` before it.
-    KGEN_DEVICE void write(const B &batch, typename Op::total base)
+    // Writes each with `near` before it, and any of `far` before that.
+    template <class... Totals> KGEN_DEVICE void write(const B &batch, typename Op::total near, Totals... far)
     {
-        KGEN_UNROLL for (int e = 0; e < B::SIZE; e++)
-            s[e] = Op::apply(Op::narrow(base), s[e]);
+        KGEN_UNROLL for (int e = 0; e < B::SIZE; e++) {
+            auto all = Op::combine(near, Op::widen(s[e]));
+            ((all = Op::combine(far, all)), ...);
+            s[e] = Op::narrow(all);
+        }
         Op::store_states(batch, s);
     }
 };
@@ -94,23 +108,22 @@ template <class Op> KGEN_DEVICE void scan_long_rows(const typename Op::Call &cal
         parts[warp] = Op::widen(part);
     __syncthreads();
 
+    total in_tile = nothing<Op>();  // the parts before this warp's, and for the first warp all of them
+    KGEN_NO_UNROLL for (int w = 0; w < (warp ? warp : WARPS); w++)
+        in_tile = Op::combine(in_tile, parts[w]);
     if (warp == 0) {
         const Board<Op> board{static_cast<uint64 *>(call.partials) + share.slot * call.chunks * Board<Op>::WORDS};
-        const total own = fold_lanes<Op>(parts[lane % WARPS], lane, WARPS);
         if (lane == 0)
-            board.publish(share.chunk, board.OWN, own);
+            board.publish(share.chunk, board.OWN, in_tile);
         const total before = board.look_back(share.chunk, lane);
         if (lane == 0) {
-            board.publish(share.chunk, board.SO_FAR, Op::combine(before, own));
+            board.publish(share.chunk, board.SO_FAR, Op::combine(before, in_tile));
             before_tile = before;
         }
+        in_tile = nothing<Op>();
     }
     __syncthreads();
-
-    total base = before_tile;
-    KGEN_NO_UNROLL for (int w = 0; w < warp; w++)
-        base = Op::combine(base, parts[w]);
-    states.write(batch, base);
+    states.write(batch, in_tile, before_tile);
 }
 
 // C > 1: a thread for each slot and chunk. With several chunks, the next two run before it.
@@ -121,14 +134,15 @@ template <class Op> KGEN_DEVICE void scan_columns(const typename Op::Call &call)
         return;
     const Row<Op, BAND, 1> row(call, share.slot);
     const auto *partials = static_cast<const typename Op::total *>(call.partials);
-    auto before = share.chunk ? partials[share.slot * call.chunks + share.chunk - 1] : nothing<Op>();
+    const auto before = share.chunk ? partials[share.slot * call.chunks + share.chunk - 1] : nothing<Op>();
+    auto in_chunk = nothing<Op>();
     const int64 end = minimum(call.range.size, (share.chunk + 1) * call.chunk_length);
     KGEN_NO_UNROLL for (int64 i = share.chunk * call.chunk_length; i < end; i += BAND) {
         const auto batch = row.batch(i, 1, end);
         States<Op, typename Row<Op, BAND, 1>::Batch> states(batch);
         const auto all = states.scan_own(0, BAND);
-        states.write(batch, before);
-        before = Op::combine(before, Op::widen(all));
+        states.write(batch, in_chunk, before);
+        in_chunk = Op::combine(in_chunk, Op::widen(all));
     }
 }
 
@@ -140,7 +154,7 @@ template <class Op> KGEN_DEVICE void scan_fold_chunks(const typename Op::Call &c
         partials[share.slot * call.chunks + share.chunk] = fold_column<Op>(call, share);
 }
 
-// A warp scans a slot's partials in place.
+// A warp scans a slot's partials in place, in order.
 template <class Op> KGEN_DEVICE void scan_partials(const typename Op::Call &call)
 {
     using total = typename Op::total;
@@ -148,11 +162,10 @@ template <class Op> KGEN_DEVICE void scan_partials(const typename Op::Call &call
     const int64 slot = thread_number() / WARP, end = slot < call.slots.size ? call.chunks : 0;
     total before = nothing<Op>(), *partials = static_cast<total *>(call.partials);
     for (int64 i = lane; i - lane < end; i += WARP) {
-        total own = i < end ? partials[slot * call.chunks + i] : nothing<Op>();
-        own = Op::combine(before, scan_lanes(own, lane, WARP, [](total a, total b) { return Op::combine(a, b); }));
+        const total own = i < end ? partials[slot * call.chunks + i] : nothing<Op>();
+        const total so_far = fold_lanes_in_order(before, own, 0, WARP, [](total a, total b) { return Op::combine(a, b); });
         if (i < end)
-            partials[slot * call.chunks + i] = own;
-        before = from_lane(own, WARP - 1, WARP);
+            partials[slot * call.chunks + i] = so_far;
     }
 }
 

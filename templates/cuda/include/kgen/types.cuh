@@ -9,6 +9,7 @@
 // Asking for only two blocks at once keeps ptxas from spilling registers to fit more.
 #define KGEN_KERNEL extern "C" __global__ __launch_bounds__(kgen::BLOCK, 2) void
 #define KGEN_UNROLL _Pragma("unroll")
+#define KGEN_UNROLL_SOME _Pragma("unroll 8")
 #define KGEN_NO_UNROLL _Pragma("unroll 1")
 #define KGEN_INFINITY kgen::bit_cast<float>(0x7f800000)
 #define KGEN_NAN kgen::bit_cast<float>(0x7fc00000)

@@ -39,7 +39,7 @@ inline unsigned __ballot_sync(unsigned mask, bool vote)
     return ballot;
 }
 
-inline void __threadfence() { __atomic_thread_fence(__ATOMIC_SEQ_CST); }  // for stored packages
+inline int __clz(unsigned x) { return x ? __builtin_clz(x) : 32; }
 inline int __ffs(int x) { return __builtin_ffs(x); }
 inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
 inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) { return (unsigned __int128)a * b >> 64; }
@@ -75,12 +75,15 @@ template <class T> T atomicCAS(T *place, T expected, T x)
 namespace emulated_math {
 UNARY(exp) UNARY(expm1) UNARY(log) UNARY(log1p) UNARY(sin) UNARY(cos) UNARY(tan) UNARY(asin) UNARY(acos)
 UNARY(sinh) UNARY(cosh) UNARY(tanh) UNARY(erf) UNARY(erfc) UNARY(fabs) UNARY(floor) UNARY(ceil) UNARY(trunc)
-UNARY(rint) BINARY(pow) BINARY(atan2) BINARY(fmod) BINARY(copysign)
+UNARY(rint) UNARY(exp2) UNARY(log2) UNARY(log10) UNARY(cbrt) BINARY(pow) BINARY(atan2) BINARY(fmod) BINARY(copysign)
 EMULATED(sqrt, ONE, __builtin_sqrt(x))
 EMULATED(normcdf, ONE, __builtin_erfcl(-x / __builtin_sqrtl(2)) / 2)
 EMULATED(erfinv, ONE, __builtin_copysign(emulator_erfcinv(1.0 - __builtin_fabs(x), __builtin_fabs(x)), x))
 EMULATED(erfcinv, ONE, x > 1 ? -emulator_erfcinv(2.0 - x, x - 1.0) : emulator_erfcinv(x, 1.0 - x))
 inline double fma(double x, double y, double z) { return __builtin_fma(x, y, z); }
+inline float fma(float x, float y, float z) { return __builtin_fmaf(x, y, z); }
+template <class T> T frexp(T x, int *n) { return __builtin_frexp(x, n); }
+template <class T> T ldexp(T x, int n) { return __builtin_ldexp(x, n); }
 inline float fmaf(float x, float y, float z) { return __builtin_fmaf(x, y, z); }
 }
 using namespace emulated_math;
