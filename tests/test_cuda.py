@@ -120,8 +120,22 @@ def test_building_ahead_of_time_needs_no_driver(tmp_path):
     settings = {"cwd": tmp_path, "KGEN_CACHE_DIR": tmp_path / "cache"}
     assert "for sm_90, sm_75" in python(*command, "--arch=sm_90,sm_75", **settings).stdout
     assert [path.read_bytes()[:4] for path in (tmp_path / "generated/bin").glob("*/abs*.cubin")] == [b"\x7fELF"] * 2
-    assert re.search("cannot compile .*sm_11.*Unsupported", python(*command, "--arch=sm_11", **settings).stderr, re.S)
     assert ".entry kgen_abs_float32_contiguous" in python("-m", "kgen", "show", "abs", "--target=cuda", "--asm").stdout
+
+
+@needs_toolkit
+def test_what_nvcc_and_the_gpu_must_be(tmp_path):
+    def build(arch, **settings):
+        command = ["-m", "kgen", "generate", "--ops=abs", "--dtypes=int8", "--target=cuda", "--build", f"--arch={arch}"]
+        return python(*command, cwd=tmp_path, KGEN_CACHE_DIR=tmp_path / "cache", **settings).stderr
+
+    assert "needs a GPU of sm_70 or later, not sm_61" in build("sm_61")
+    assert "needs IEEE arithmetic" in build("sm_90", NVCC_APPEND_FLAGS="--use_fast_math")
+    (tmp_path / "nvcc").write_text("#!/bin/sh\necho 'Cuda compilation tools, release 12.0, V12.0.140'\n")
+    (tmp_path / "nvcc").chmod(0o755)
+    assert "needs CUDA 12.1 or later" in build("sm_90", PATH=tmp_path)
+    assert build("sm_990") == ""
+    assert b".entry kgen_abs_int8_contiguous" in next((tmp_path / "generated/bin/sm_990").iterdir()).read_bytes()
 
 
 @needs_toolkit

@@ -2,6 +2,7 @@
 
 import os
 import platform
+import random
 import re
 import shutil
 import subprocess
@@ -31,7 +32,26 @@ def test_lower_isa_level(sample, level):
 
 
 def test_clang(sample):
-    run_tests(KERNEL_TESTS, *sample, CC="clang")
+    run_tests(KERNEL_TESTS, *sample, CC="clang-19")
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="it has no AVX-512")
+@pytest.mark.parametrize("command", ["gcc", "clang", "clang-19"])
+def test_avx512_kernels_compile_whatever_this_cpu_has(generated_ops, pytestconfig, command):
+    """As far as objects, since only the assembler sees a register of the wrong kind."""
+    sources = Path(generated_ops.__file__).parent / "c"
+    flags = [*compiler.FLAGS, *isa.LEVELS[0].flags, f"-I{sources}/include", "-c", "-o", os.devnull]
+    kernels = sorted(sources.glob("*/*/*.c"))
+    chosen = kernels if pytestconfig.getoption("--whole") else random.Random(0).sample(kernels, 40)
+    chosen = [
+        [path] for path in {*chosen, *(path for path in kernels if path.stem in ("sum_float32", "cumsum_float32"))}
+    ]
+    chosen += [[sources / "runtime/transposer.c", f"-DKGEN_ELEMENT_BYTES={size}"] for size in (1, 2, 4, 8)]
+
+    def errors(arguments):
+        return subprocess.run([command, *flags, *arguments], capture_output=True, text=True).stderr
+
+    assert "".join(ThreadPoolExecutor(os.cpu_count()).map(errors, chosen))[:3000] == ""
 
 
 def test_address_and_undefined_behaviour_sanitizers(sample):
@@ -89,7 +109,7 @@ def test_aarch64(tmp_path):
     assert subprocess.check_output(["qemu-aarch64", driver], text=True) == "all right\n"
 
 
-@pytest.mark.parametrize("command", ["gcc", "clang"])
+@pytest.mark.parametrize("command", ["gcc", "clang", "clang-19"])
 def test_no_kernel_has_a_warning(generated_ops, command):
     sources = Path(generated_ops.__file__).parent / "c"
     flags = [*compiler.FLAGS, *isa.chosen().flags, "-Wall", "-Wextra", "-fsyntax-only", f"-I{sources}/include"]

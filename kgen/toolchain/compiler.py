@@ -15,6 +15,11 @@ from kgen.toolchain.errors import BuildError, NoCompilerError
 # Integers wrap, and floats round exactly where the source says. These come after the flags in CC, and undo them.
 FLAGS = ("-std=c11", "-O2", "-fPIC", "-fwrapv", "-fno-fast-math", "-ffp-contract=off", "-fno-math-errno", "-pipe")
 
+# GCC owns up to any of these in a macro, which isa.h tests. Clang shows them only in what its driver passes on.
+_CLANG_SHORTCUTS = re.compile(
+    r'"(-ffp-contract=(?:fast|on)|-menable-no-\w+|-mreassociate|-fno-signed-zeros|-freciprocal-math|-fapprox-func)"'
+)
+
 # Compilers that run side by side weigh together about as much as one. A first call then waits less for
 # its kernel, whose rendering and compiling can only use one core.
 _NICENESS = 5
@@ -82,6 +87,7 @@ def build(
     """
     import tempfile
 
+    _check_arithmetic(find(level).command)
     with tempfile.TemporaryDirectory(prefix="kgen-build-", ignore_cleanup_errors=True) as folder:
         for path, text in sources.items():
             _write(os.path.join(folder, "c", path), text)
@@ -93,6 +99,16 @@ def build(
             raise BuildError(f"cannot compile {os.path.join(kept, 'c', units[0].paths[0])}\n{error}") from None
         with open(os.path.join(folder, "result"), "rb") as file:
             return file.read()
+
+
+@cache
+def _check_arithmetic(command: tuple[str, ...]) -> None:
+    """A wrapper may put flags after kgen's own."""
+    steps = ""
+    with suppress(BuildError):  # the build itself will say more
+        (steps,) = _run([[*command, "-###", "-c", "-x", "c", os.devnull]], os.curdir)
+    if shortcuts := _CLANG_SHORTCUTS.findall(steps.partition('"-cc1"')[2]):
+        raise BuildError(f"kgen needs IEEE arithmetic, but {command[0]} compiles with {' '.join(shortcuts)}")
 
 
 def _commands(compiler: Sequence[str], folder: str, units: Sequence[Unit], assembly: bool) -> list[list[list[str]]]:

@@ -9,15 +9,9 @@
 #error "kgen needs a little-endian CPU"
 #endif
 
-// Kernels rely on NaN, on signed zeros and on each rounding. Clang can be held to that, and GCC says if it is not.
+// Kernels rely on NaN, on signed zeros and on each rounding.
 #if __FAST_MATH__ || __FINITE_MATH_ONLY__ || (defined(__GCC_IEC_559) && __GCC_IEC_559 == 0)
 #error "kgen needs IEEE arithmetic; compile it without -ffast-math, -ffp-contract=fast and the like"
-#elif defined(__clang__)
-#pragma clang diagnostic push
-#pragma clang diagnostic ignored "-Wignored-pragmas"
-#pragma float_control(precise, on)
-#pragma clang fp contract(off)
-#pragma clang diagnostic pop
 #endif
 
 // Defining KGEN_VECTOR_BYTES by hand gives portable code of that width.
@@ -49,12 +43,14 @@
 #define KGEN_UNROLL _Pragma("clang loop unroll(full)")
 #define KGEN_INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
 #define KGEN_SOURCE "v"  // given the choice, Clang always spills an operand to memory
+#define KGEN_RESIZED "x"  // for an operand with %x or %t: from version 18, Clang misnames registers 16 to 31 there
 #pragma clang diagnostic ignored "-Wpass-failed"
 #else
 #define KGEN_AVX_GCC (KGEN_AVX && __GNUC__ >= 12)
 #define KGEN_UNROLL _Pragma("GCC unroll 64")
 #define KGEN_INDEPENDENT _Pragma("GCC ivdep")
 #define KGEN_SOURCE "vm"
+#define KGEN_RESIZED "v"
 #endif
 
 #define KGEN_INLINE static inline __attribute__((always_inline, unused))

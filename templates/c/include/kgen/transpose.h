@@ -60,7 +60,7 @@ KGEN_INLINE kgen_parts kgen_load_parts(const char *from, int64_t step)
 #if KGEN_AVX == 512
     __asm__("vmovdqu64 %1, %x0\n\tvinserti32x4 $1, %2, %t0, %t0\n\t"
             "vinserti32x4 $2, %3, %0, %0\n\tvinserti32x4 $3, %4, %0, %0"
-            : "=v"(v)
+            : "=" KGEN_RESIZED(v)
             : "m"(*(const kgen_part *)from), "m"(*(const kgen_part *)(from + step)),
               "m"(*(const kgen_part *)(from + 2 * step)), "m"(*(const kgen_part *)(from + 3 * step)));
 #elif KGEN_AVX
