@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from kgen.api import fuse, load, source
 from kgen.fusion.errors import TraceError
+from kgen.locks import delays_forks as _delays_forks
 from kgen.runtime.threads import get_num_threads, set_num_threads
 from kgen.spec.errors import SpecError
 from kgen.toolchain.errors import BuildError
@@ -35,6 +36,7 @@ __all__ = [
 ]
 
 
+@_delays_forks
 def __getattr__(name: str) -> Any:
     """These are imported on first use, since many programs need none of them."""
     if name in ("cuda", "ops"):

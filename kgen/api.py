@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+from kgen.locks import delays_forks
 from kgen.package import Package
 from kgen.plan.kernels import TARGETS
 from kgen.runtime.arrays import dtype_of
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from kgen.spec.declared import Declared
 
 
+@delays_forks
 def load(path: "str | os.PathLike[str] | Declared | Iterable[Declared]") -> ModuleType:
     """A module with a function for each op in a spec file, or for specs built in Python, one or a list.
 
@@ -30,6 +32,7 @@ def load(path: "str | os.PathLike[str] | Declared | Iterable[Declared]") -> Modu
     return module_of(as_file(path if isinstance(path, Iterable) else [path]))
 
 
+@delays_forks
 def fuse(function: Callable[..., Any]) -> Callable[..., Any]:
     """A decorator that compiles NumPy-style code into as few kernels as it can. The result also takes `out=`.
 
@@ -40,6 +43,7 @@ def fuse(function: Callable[..., Any]) -> Callable[..., Any]:
     return Fused(function)
 
 
+@delays_forks
 def source(op: Callable[..., Any], /, *args: Any, target: str = "c", **kwargs: Any) -> str:
     """The text of the kernel that `op(*args, **kwargs)` would run, or for a fused function of each in turn.
 

@@ -1,9 +1,53 @@
-"""Locks between processes."""
+"""Keeps processes, and forks, out of each other's way."""
 
+import functools
 import os
+import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import ParamSpec, TypeVar
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+PATIENCE_SECONDS = 60  # longer than any build; whoever still holds a lock then has been stopped, or waits for us
+
+_door = threading.RLock()  # a fork holds it, so that no thread goes in while it waits for those inside
+_inside: set[int] = set()
+
+
+def delays_forks(function: Callable[P, T]) -> Callable[P, T]:
+    """For work that imports, renders or compiles. A child forked amid that would wait for its locks for ever."""
+
+    @functools.wraps(function)
+    def delaying(*args: P.args, **kwargs: P.kwargs) -> T:
+        thread = threading.get_ident()
+        if thread in _inside:
+            return function(*args, **kwargs)
+        try:
+            with _door:
+                _inside.add(thread)
+            return function(*args, **kwargs)
+        finally:
+            _inside.discard(thread)
+
+    return delaying
+
+
+def _before_fork() -> None:
+    _door.acquire()
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while _inside - {threading.get_ident()} and time.monotonic() < deadline:
+        time.sleep(0.001)
+
+
+def _in_child() -> None:
+    _inside.intersection_update([threading.get_ident()])
+    _door.release()
+
+
+os.register_at_fork(before=_before_fork, after_in_parent=_door.release, after_in_child=_in_child)
 
 
 @contextmanager

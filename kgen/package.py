@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from kgen import manifest
+from kgen.locks import delays_forks
 from kgen.plan.kernels import Kernel
 from kgen.runtime.library import Library, builtin, library_of
 from kgen.spec import loader
@@ -23,6 +24,7 @@ class Package(dict[str, Any]):
     def __init__(self, library: Library) -> None:
         self.library = library
 
+    @delays_forks
     def __missing__(self, name: str) -> Any:
         by_mode = {"elemwise": _ElemwiseByMode, "reduce": _ReduceByMode}.get(name)
         call = by_mode(self.library) if by_mode else call_of(self.library, self.library.catalog.specs[name])
@@ -45,6 +47,7 @@ def open_folder(module_file: str) -> Package:
     return Package(library_of(tuple(files), folder))
 
 
+@delays_forks
 def fused(function: Callable[..., Any], module_file: str) -> Callable[..., Any]:
     """The same function, running the kernels of the package in which `module_file` lies."""
     from kgen.fusion.function import Fused

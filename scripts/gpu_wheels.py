@@ -14,7 +14,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 
 # kgen's, PyCUDA's and the tests' needs. They are named one by one so that NumPy stays out.
-PACKAGES = """cffi pycparser filelock jinja2 markupsafe ml_dtypes platformdirs pytools mako siphash24 typing_extensions
+PACKAGES = """cffi pycparser jinja2 markupsafe ml_dtypes platformdirs pytools mako siphash24 typing_extensions
     pytest iniconfig packaging pluggy pygments pytest-xdist execnet mpmath tomli_w"""
 
 

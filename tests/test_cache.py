@@ -40,7 +40,7 @@ def test_a_warm_start_compiles_nothing_and_imports_little(folder):
     assert builds() == 2
     assert builds() == 0
     assert stat.S_IMODE(folder.stat().st_mode) == 0o700
-    heavy = "{'jinja2', 'rich', 'pycparser', 'filelock', 'subprocess', 'ml_dtypes'}"
+    heavy = "{'jinja2', 'rich', 'pycparser', 'subprocess', 'ml_dtypes'}"
     assert output_of(f"import sys; ops.add(np.ones(3), 2); print({heavy} & set(sys.modules))") == "set()"
 
 

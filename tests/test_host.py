@@ -10,8 +10,9 @@ import numpy as np
 import pytest
 from samples import assert_same, output_of, python
 
+import kgen
 from kgen import ops
-from kgen.runtime.threads import available_cores
+from kgen.runtime import threads
 
 LARGE = "x = np.ones(1 << 21, np.float32)\n"
 linux = pytest.mark.skipif(not sys.platform.startswith("linux"), reason="reads /proc")
@@ -56,6 +57,80 @@ with multiprocessing.get_context({method!r}).Pool(2) as pool:
     assert output_of(program, KGEN_NUM_THREADS=3) == "True True"
 
 
+def test_children_that_are_forked_during_a_first_call_finish(tmp_path):
+    program = """
+import os, signal, threading, time, warnings
+warnings.simplefilter("ignore")
+def calls():
+    return ops.abs(np.int8([-1])) + kgen.fuse(lambda x: x + x)(np.int8([1])) == 3
+thread, children = threading.Thread(target=calls), []
+thread.start()
+while thread.is_alive() and len(children) < 4:
+    time.sleep(0.01)
+    if not (child := os.fork()):
+        signal.alarm(120)
+        os._exit(int(not calls()))
+    children.append(child)
+print({os.waitpid(child, 0)[1] for child in children})
+"""
+    assert output_of(program, KGEN_CACHE_DIR=tmp_path) == "{0}"
+
+
+def test_another_thread_may_reshape_an_operand():
+    program = """
+import sys, threading, warnings
+warnings.simplefilter("ignore")
+sys.setswitchinterval(1e-5)
+x, total = np.ones(720), kgen.fuse(lambda x: (x * 2).sum())
+calls = [lambda: ops.sum(x), lambda: ops.cumsum(x)[-1], lambda: ops.add(x, x).sum() / 2, lambda: total(x) / 2]
+calls.append(lambda: ops.mesh_indexing(x, {0: index}).flat[1] * 720)
+index, shapes, results = np.array([0, 1]), [(720,), (2, 3, 4, 5, 6), (24, 30), (2, 1, 1, 1, 1, 1, 1, 1, 1, 360)], set()
+for x.shape in shapes:
+    results.update(call() for call in calls)
+thread = threading.Thread(target=lambda: results.update(call() for call in calls * 3000))
+thread.start()
+while thread.is_alive():
+    for x.shape in shapes:
+        pass
+print(*results)
+"""
+    done = python("-c", f"import numpy as np, kgen; from kgen import ops\n{program}")
+    assert (done.stdout, done.stderr) == ("720.0\n", "")
+
+
+@pytest.mark.parametrize(
+    ("compiler", "before", "after"),
+    [
+        ("gcc", "-ffinite-math-only -funsafe-math-optimizations", ""),
+        ("gcc", "", "-ffinite-math-only"),
+        *(
+            pytest.param(compiler, *flags, marks=pytest.mark.toolchains)
+            for compiler in ("gcc", "clang", "clang-19")
+            for flag in ("-Ofast", "-ffast-math", "-funsafe-math-optimizations", "-ffp-contract=fast")
+            for flags in ((flag, ""), ("", flag))
+        ),
+        *(
+            pytest.param("clang-19", "", flag, marks=pytest.mark.toolchains)
+            for flag in ("-fno-honor-nans", "-fno-honor-infinities", "-fno-signed-zeros", "-freciprocal-math")
+        ),
+    ],
+)
+def test_fast_math_is_harmless_or_refused(tmp_path, compiler, before, after):
+    """A wrapper can put its flags after kgen's own."""
+    (tmp_path / "cc").write_text(f'#!/bin/sh\nexec {compiler} {before} "$@" {after}\n')
+    (tmp_path / "cc").chmod(0o755)
+    program = """
+import numpy as np, kgen
+def f(x):
+    return np.isnan(x), np.isinf(x), x * x - 1, x + 1e30 - 1e30, x / 3, x + 0.0, x * 0.5
+x = np.concatenate([[np.nan, np.inf, -0.0, 1e-310], 1 + np.arange(99) / 2**30])
+expected = [y.tobytes() for y in f(x)]
+print(expected == [y.tobytes() for y in kgen.fuse(f)(x)] == [y.tobytes() for y in f(x)])
+"""
+    done = python("-c", program, CC=tmp_path / "cc", KGEN_CACHE_DIR=tmp_path)
+    assert done.stdout == "True\n" or (after and "kgen needs IEEE arithmetic" in done.stderr)
+
+
 @linux
 def test_threads_start_when_needed_and_sleep_when_idle():
     program = f"""
@@ -85,12 +160,26 @@ def test_threads_follow_the_affinity():
 
 
 @pytest.mark.parametrize(
+    ("openmp", "own", "count"),
+    [("1", "", 1), (" 4,2", "", 4), ("1", "5", 5), ("99", "", 8), ("0", "", 8), ("", "", 8), ("all", "", 8)],
+)
+def test_threads_follow_what_a_launcher_sets(monkeypatch, openmp, own, count):
+    monkeypatch.setattr(threads, "available_cores", lambda: 8)
+    monkeypatch.setattr(threads, "_count", None)
+    monkeypatch.setenv("OMP_NUM_THREADS", openmp)
+    monkeypatch.setenv("KGEN_NUM_THREADS", own)
+    assert kgen.get_num_threads() == count
+
+
+@pytest.mark.parametrize(
     ("files", "cores"),
     [
         ({"cpu.max": "max 100000"}, 64),
         ({"cpu.max": "250000 100000"}, 3),
         ({"pod/cpu.max": "200000 100000", "pod/job/cpu.max": "max 100000"}, 2),
         ({"cpu/cpu.cfs_quota_us": "50000", "cpu/cpu.cfs_period_us": "100000"}, 1),
+        ({"cpu,cpuacct/pod/cpu.cfs_quota_us": "200000", "cpu,cpuacct/pod/cpu.cfs_period_us": "100000"}, 2),
+        ({"cpuacct,cpu/cpu.cfs_quota_us": "300000", "cpuacct,cpu/cpu.cfs_period_us": "100000"}, 3),
         ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 64),
     ],
 )
@@ -99,7 +188,7 @@ def test_threads_follow_a_containers_quota(tmp_path, monkeypatch, files, cores):
     for name, text in {**files, "membership": "0::/pod/job"}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{text}\n")
-    assert available_cores(str(tmp_path), str(tmp_path / "membership")) == cores
+    assert threads.available_cores(str(tmp_path), str(tmp_path / "membership")) == cores
 
 
 def test_the_process_is_left_as_it_was(tmp_path):

@@ -17,7 +17,8 @@ from kgen.fusion.launch import Launch, Shortcut
 from kgen.fusion.recording import Recording, name_of, record
 from kgen.fusion.surroundings import Surroundings
 from kgen.fusion.values import Traced
-from kgen.runtime import arrays, device, foreign, usage
+from kgen.locks import delays_forks
+from kgen.runtime import arrays, device, foreign, tensors, usage
 from kgen.runtime.calls import DeviceReplays, keep
 from kgen.runtime.device import DeviceArray
 from kgen.runtime.library import library_of
@@ -42,6 +43,8 @@ class Fused:
         self._forget()
 
     def __call__(self, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
+        if "torch._dynamo" in sys.modules and tensors.is_compiling():
+            return tensors.uncompiled(self.__call__, *args, out=out, **kwargs)
         if self._surroundings.have_changed():
             self._forget()
         is_plain = args and type(args[0]) is ndarray and out is None and not kwargs
@@ -49,9 +52,9 @@ class Fused:
             shape, dtype = shortcut.shape, shortcut.dtype
             result = empty(shape, dtype) if shape else arrays.empty_like(args[0], dtype)
             operands = shortcut.operands(args + (result,))  # unpacking would go through a list
-            if not shortcut.try_run(shortcut.address, id(operands)):
+            if not shortcut.try_run(operands):
                 return result
-        values = (*args, *kwargs.values()) if kwargs else args
+        values = [x.view() if type(x) is ndarray else x for x in (*args, *kwargs.values())]  # see `as_array`
         try:
             launch = self._launches.get(_key(values, kwargs))
         except (TypeError, ValueError):  # something cannot be hashed
@@ -111,6 +114,7 @@ class Fused:
         call = signatures.spell(self.name, values, keywords)
         for step in recording.all_steps:
             self.library.calls[step.kernel.spec.name] = call
+            self._surroundings.watch(self.name, [leaf.source.array for leaf in step.inputs])
         if recording.steps and not (file := recording.steps[0].kernel.spec.file).startswith(resources.PACKAGE + os.sep):
             usage.note(file, "cuda" if any(type(value) is DeviceArray for value in values) else "c", call)
         slots = recording.tape.replay(values)
@@ -141,6 +145,7 @@ class Fused:
         self._replays = DeviceReplays(written=-1)
         self._surroundings = Surroundings(self.function)
 
+    @delays_forks
     def _call_anew(self, arguments: Sequence[Any]) -> Any:
         *values, keywords, out = arguments
         count = len(values) - len(keywords)

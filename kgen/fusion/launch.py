@@ -10,6 +10,7 @@ import numpy as np
 from kgen.fusion.recording import Recording
 from kgen.fusion.steps import Step
 from kgen.fusion.trace import Dims, Placement, Source, Store
+from kgen.locks import delays_forks
 from kgen.plan.kernels import SHORT_LIMIT, Kernel
 from kgen.plan.shapes import Extents
 from kgen.runtime import arrays, device
@@ -59,12 +60,11 @@ class _Bound(NamedTuple):
 class Shortcut:
     """A call that only hands its arguments to one kernel. The runtime checks them, in far less time than Python."""
 
-    __slots__ = ("address", "arity", "dtype", "operands", "plan", "shape", "try_run")
+    __slots__ = ("arity", "dtype", "operands", "shape", "try_run")
 
     def __init__(self, step: _Bound, arity: int, shape: Extents | None, dtype: np.dtype) -> None:
         """`shape` is the result's, or None if that is laid out like the first argument."""
-        self.plan, self.arity, self.shape, self.dtype = step.plans[()], arity, shape, dtype
-        self.try_run, self.address = self.plan.try_run, self.plan.address
+        self.try_run, self.arity, self.shape, self.dtype = step.plans[()].try_run, arity, shape, dtype
         self.operands = step.host_operands  # from the arguments and the result
 
 
@@ -151,9 +151,10 @@ class Launch:
                     )
             operands = step.host_operands(memory)
             plan = step.plans.get(given) or step.plans.setdefault(given, self._plan(step, operands))
-            if plan.run(plan.address, id(operands)):
+            if plan.run(operands):
                 arrays.run(self._name, plan, operands[: len(step.inputs)], operands[len(step.inputs) :])
 
+    @delays_forks
     def _plan(self, step: _Bound, operands: Sequence[Any]) -> Plan:
         library, program = self._library, self._library.program(step.kernel)
         dtypes, count = [array.dtype for array in operands], len(step.inputs)

@@ -1,10 +1,12 @@
-"""Notices when a variable that a traced function reads is bound to something else."""
+"""Notices when a variable that a traced function reads is bound to something else, or a tensor moves."""
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from types import CellType, CodeType
 from typing import Any
+
+from kgen.runtime import tensors
 
 
 class Surroundings:
@@ -13,6 +15,7 @@ class Surroundings:
     def __init__(self, function: Callable[..., Any]) -> None:
         self._globals: list[tuple[dict[str, Any], str, Any]] = []
         self._cells: list[tuple[CellType, Any]] = []
+        self._tensors: dict[int, tuple[str, Any, object]] = {}
         functions = [function] if inspect.isfunction(function) else []
         for each in functions:
             names = each.__globals__.keys() & set(_names(each.__code__))
@@ -27,7 +30,15 @@ class Surroundings:
                 if inspect.isfunction(called) and called.__globals__ is each.__globals__ and called not in functions:
                     functions.append(called)
 
+    def watch(self, op: str, captured: Iterable[Any]) -> None:
+        """A tensor that a trace has viewed can be given other memory, or come to need a gradient."""
+        for tensor in map(tensors.owner_of, captured):
+            if tensor is not None:
+                self._tensors[id(tensor)] = op, tensor, tensors.memory(op, tensor)
+
     def have_changed(self) -> bool:
+        if self._tensors and any(tensors.memory(op, x) != memory for op, x, memory in list(self._tensors.values())):
+            return True
         for names, name, value in self._globals:
             if names.get(name) is not value:
                 return True

@@ -121,8 +121,9 @@ class Trace:
 
     def captured(self, array: Any, dtype: DType) -> Source:
         dims = tuple(None if extent == 1 else self.tape.constant(extent) for extent in array.shape)
-        view = array.view() if type(array) is np.ndarray else array  # whose shape nobody else can change
-        source: Source = self._sources.setdefault((id(array),), (Source("constant", dtype, dims, array=view), array))[0]
+        address = array.ctypes.data if type(array) is np.ndarray else array.address
+        key = (address, array.shape, array.strides, array.dtype)
+        source: Source = self._sources.setdefault(key, Source("constant", dtype, dims, array=array))
         return source
 
     def fold(self, folding: Folding, outputs: Mapping[str, DType]) -> Mapping[str, Source]:

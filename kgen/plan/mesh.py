@@ -8,8 +8,6 @@ import numpy as np
 from kgen.plan import shapes
 from kgen.spec.errors import shorten
 
-Array = np.ndarray[Any, Any]
-
 
 class Selection(NamedTuple):
     window: Any  # the NumPy index that makes a view of the data with the slices applied
@@ -23,10 +21,7 @@ class Selection(NamedTuple):
         return bytes(sizes.get(axis, 0) % 256 for axis in range(len(self.shape)))
 
 
-def select(
-    op: str, shape: shapes.Extents, indices: Any, on_device: Callable[[Any], Any], *, batched: bool
-) -> Selection:
-    """`on_device` gives a description of a device array, and None for anything else."""
+def select(op: str, shape: shapes.Extents, indices: Any, as_array: Callable[[Any], Any], *, batched: bool) -> Selection:
     if not isinstance(indices, Mapping):
         raise TypeError(f"{op}: indices must map axes to indices, as in {{0: rows}}, not {shorten(indices)}")
     if batched and not shape:
@@ -41,9 +36,7 @@ def select(
         if isinstance(index, slice):
             slices[axis], extents[axis] = index, _length(op, axis, index, shape[axis])
         else:
-            arrays[axis] = _checked(
-                op, axis, on_device(index) or _on_host(op, axis, index), shape[0] if batched else None
-            )
+            arrays[axis] = _checked(op, axis, as_array(index), shape[0] if batched else None)
             extents[axis] = arrays[axis].shape[-1]
     return Selection((*slices, ...), arrays, tuple(extents))
 
@@ -53,18 +46,6 @@ def _length(op: str, axis: int, index: slice, extent: int) -> int:
         return len(range(extent)[index])
     except (TypeError, ValueError) as error:
         raise type(error)(f"{op}: {index} for axis {axis}: {error}") from None
-
-
-def _on_host(op: str, axis: int, index: Any) -> Array:
-    if hasattr(index, "mask") and isinstance(index, np.ndarray):
-        raise TypeError(f"{op}: the indices for axis {axis} are a masked array")
-    try:
-        array = np.asarray(index)
-    except ValueError as error:
-        raise ValueError(f"{op}: the indices for axis {axis} are no array: {error}") from None
-    if array.size == 0 and not isinstance(index, np.ndarray):
-        array = array.astype(np.intp)
-    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder())
 
 
 def _checked(op: str, axis: int, array: Any, batch: int | None) -> Any:

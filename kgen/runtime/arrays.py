@@ -1,19 +1,21 @@
 """Turns what a caller gives into NumPy arrays, and checks the arrays that an op writes to."""
 
-import sys
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from kgen.runtime import device, foreign
+from kgen.runtime import device, foreign, subclasses, tensors
 from kgen.runtime.native import Plan, Status
 from kgen.spec import dtypes
 from kgen.spec.dtypes import DTYPES, DType
 from kgen.spec.errors import shorten
 
 Array = np.ndarray[Any, Any]
+
+_NUMBERS = frozenset([bool, int, float, *np.sctypeDict.values()])
+_MOST_AXES = 64
 
 
 @lru_cache(maxsize=256)
@@ -30,7 +32,7 @@ def check_dtype(op: str, dtype: np.dtype, what: str = "an array of") -> DType:
 
 def named_dtype(op: str, given: Any) -> DType:
     """The value of a `dtype=` argument."""
-    name = str(given).removeprefix("torch.") if foreign.is_tensor_dtype(given) else given
+    name = str(given).removeprefix("torch.") if tensors.is_dtype(given) else given
     if isinstance(name, str) and name in DTYPES:
         return DTYPES[name]
     try:
@@ -40,26 +42,50 @@ def named_dtype(op: str, given: Any) -> DType:
 
 
 def as_array(op: str, value: Any) -> Any:
-    """A plain or a device array of a dtype that kgen knows. It shares the memory of `value` if that has any."""
-    if type(value) not in (np.ndarray, device.DeviceArray):
-        masked = sys.modules.get("numpy.ma")
-        if masked and isinstance(value, masked.MaskedArray):
-            raise TypeError(f"{op}: cannot take a masked array, since its mask would be ignored")
-        value = device.recognise(op, value) or _on_host(op, value)
+    """A plain or a device array of a dtype that kgen knows. It shares the memory of `value` if that has any.
+
+    It is always a view of its own, so no other thread can change its shape once that has been checked.
+    """
+    if type(value) is not device.DeviceArray:
+        value = value.view() if type(value) is np.ndarray else device.recognise(op, value) or _on_host(op, value)
     check_dtype(op, value.dtype)
     return value
 
 
+def as_indices(op: str, value: Any) -> Any:
+    """Like `as_array`, but in the machine's byte order, and of any dtype. An empty list holds integers."""
+    if on_device := device.recognise(op, value):
+        return on_device
+    is_labelled = hasattr(value, "__array__") and not isinstance(value, np.ndarray) and not hasattr(value, "__dlpack__")
+    array = _on_host(op, np.asarray(value) if is_labelled else value).view()  # only their order matters here
+    if array.size == 0 and not isinstance(value, np.ndarray):
+        return array.astype(np.intp)
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder())
+
+
 def _on_host(op: str, value: Any) -> Array:
-    if not isinstance(value, np.ndarray | np.generic):
+    try:
+        return np.asarray(_bare(op, value, _MOST_AXES))
+    except ValueError as error:
+        raise ValueError(f"{op}: cannot make an array of {shorten(value)}: {error}") from None
+
+
+def _bare(op: str, value: Any, depth: int) -> Any:
+    """What NumPy can make an array of without dropping a mask, units or a gradient."""
+    if isinstance(value, list | tuple):
+        if not depth:
+            raise ValueError("it is nested too deeply")
+        return value if _NUMBERS.issuperset(map(type, value)) else [_bare(op, item, depth - 1) for item in value]
+    if isinstance(value, np.ndarray):
+        subclasses.check_plain(op, type(value), np.ndarray)
+    elif device.recognise(op, value):
+        raise TypeError(f"{op}: cannot take a list of device arrays; stack them first")
+    elif not isinstance(value, np.generic):
         if (shared := foreign.view(op, value)) is not None:
             return shared
         if hasattr(value, "__array__"):  # it may have labels or units, which a result would lack
             raise TypeError(f"{op}: cannot take a {type(value).__name__} on the host; pass numpy.asarray of it")
-    try:
-        return np.asarray(value)
-    except ValueError as error:
-        raise ValueError(f"{op}: cannot make an array of {shorten(value)}: {error}") from None
+    return value
 
 
 def from_number(op: str, number: float, dtype: np.dtype) -> Array:
@@ -73,10 +99,13 @@ def from_number(op: str, number: float, dtype: np.dtype) -> Array:
 
 def as_target(op: str, value: Any, name: str = "out") -> Any:
     """An array to write to."""
-    is_array = isinstance(value, np.ndarray | device.DeviceArray) or device.recognise(op, value)
-    if not is_array and (isinstance(value, np.generic) or foreign.view(op, value) is None):
+    is_own = isinstance(value, np.ndarray | np.generic | device.DeviceArray)
+    shared = value if is_own else device.recognise(op, value) or foreign.view(op, value, written=True)
+    if shared is None or isinstance(value, np.generic):
         raise TypeError(f"{op}: {name} must be an array, not {type(value).__name__}")
-    array = as_array(op, value)
+    array = as_array(op, shared)
+    if tensors.is_tensor(value):
+        tensors.check_writable(op, value, name)
     if type(array) is np.ndarray and not array.flags.writeable:
         raise ValueError(f"{op}: {name} is read-only")
     return array
@@ -119,11 +148,11 @@ def returned(results: Sequence[Any], out: Any) -> Any:
 def run(op: str, plan: Plan, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
     """Runs a plan on arrays that it suits. Outputs that overlap other operands go through new arrays."""
     operands = (*inputs, *outputs)
-    status = plan.run(plan.address, id(operands))
+    status = plan.run(operands)
     if status == Status.NO_TRANSPOSER:
         for size in {array.itemsize for array in operands}:
             plan.add_transposer(size)
-        status = plan.run(plan.address, id(operands))
+        status = plan.run(operands)
     if status == Status.OVERLAP:
         apart = [empty_like(out, out.dtype) for out in outputs]
         run(op, plan, inputs, apart)

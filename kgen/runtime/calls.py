@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from sys import modules
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from kgen.locks import delays_forks
 from kgen.plan import promotion
 from kgen.plan.kernels import Kernel
-from kgen.runtime import arrays, device, foreign
+from kgen.runtime import arrays, device, foreign, tensors
 from kgen.runtime.library import Library
 from kgen.spec.model import Spec
 
@@ -29,7 +31,7 @@ class DeviceReplays:
     def call(self, values: Sequence[Any], in_full: Callable[[Sequence[Any]], Any]) -> Any:
         if self._replays and (result := self._replays.run(values)) is not None:
             if values[self._written] is not None:
-                foreign.note_written(values[self._written])
+                tensors.note_written(values[self._written])
             return result
         if not any(map(device.is_array, values)):
             return in_full(values)
@@ -50,6 +52,8 @@ class Call(Generic[S]):
 
     def __call__(self, *operands: Any) -> Any:
         """A subclass may try a plan that it has kept first."""
+        if "torch._dynamo" in modules and tensors.is_compiling():
+            return tensors.uncompiled(self.__call__, *operands)
         return self._dispatch(operands)
 
     def __reduce__(self) -> Any:
@@ -69,6 +73,7 @@ class Call(Generic[S]):
     def _checked(self, operands: Sequence[Any]) -> Any:
         raise NotImplementedError
 
+    @delays_forks
     def _dispatch(self, operands: Sequence[Any]) -> Any:
         if _PLAIN.issuperset(map(type, operands)):
             return self._checked(operands)
@@ -83,9 +88,12 @@ class Call(Generic[S]):
             from kgen import lazy
 
             return lazy.call(self, operands)
-        views, written = [foreign.tensor_view(self.spec.name, x) for x in operands], operands[self.written]
+        op, written = self.spec.name, operands[self.written]
+        views = [tensors.view(op, x) if tensors.is_tensor(x) and not x.is_cuda else x for x in operands]
         if all(x is y for x, y in zip(views, operands, strict=True)):
             return foreign.like_inputs(self._checked(operands), operands, written)
+        if views[self.written] is not written:
+            tensors.check_writable(op, written, "out" if self.written else "data")
         result = self(*views)
         return foreign.like_inputs(written if result is views[self.written] else result, operands, written)
 

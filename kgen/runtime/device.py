@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kgen.spec.dtypes import DTYPES, DType
+from kgen.runtime import subclasses, tensors
 
-# Where each library keeps its class of device arrays.
-_CLASSES = {"pycuda.gpuarray": "GPUArray", "cupy": "ndarray", "torch": "Tensor"}
+# Where each library but PyTorch keeps its class of device arrays.
+_CLASSES = {"pycuda.gpuarray": "GPUArray", "cupy": "ndarray"}
 
 
 class DeviceArray(NamedTuple):
@@ -19,7 +19,7 @@ class DeviceArray(NamedTuple):
     strides: tuple[int, ...]  # in bytes
     dtype: np.dtype
     owner: Any = None  # the caller's object; None for workspace
-    library: str = ""  # a key of _CLASSES
+    library: str = ""  # the name of its module
 
     @property
     def ndim(self) -> int:
@@ -62,17 +62,20 @@ def may_overlap(a: Any, b: Any) -> bool:
 
 
 def is_array(value: Any) -> bool:
-    """Quicker than `recognise`, and also true of the kinds that it refuses."""
+    """Quicker than `recognise`, and also true of some kinds that are not taken for device arrays."""
     return hasattr(type(value), "__cuda_array_interface__") and getattr(value, "is_cuda", True)
 
 
 def recognise(op: str, value: Any) -> DeviceArray | None:
     """`value` as a device array, if it is one."""
+    if tensors.is_tensor(value):
+        return _checked(op, DeviceArray(*tensors.memory(op, value), value, "torch")) if value.is_cuda else None
     for library, name in _CLASSES.items():
-        if isinstance(value, getattr(sys.modules.get(library), name, ())):
-            array = _tensor(op, value) if library == "torch" else _from_interface(value, library)
-            return array and _checked(op, array)
-    if hasattr(type(value), "__cuda_array_interface__"):
+        base: Any = getattr(sys.modules.get(library), name, ())
+        if isinstance(value, base):
+            subclasses.check_plain(op, type(value), base)
+            return _checked(op, _from_interface(value, library))
+    if is_array(value) and hasattr(value, "__cuda_array_interface__"):  # JAX's class has it even on the host
         raise TypeError(f"{op}: cannot take a {type(value).__name__}; view it as a CuPy array with cupy.asarray")
     return None
 
@@ -80,29 +83,6 @@ def recognise(op: str, value: Any) -> DeviceArray | None:
 def _from_interface(value: Any, library: str) -> DeviceArray:
     address = value.data.ptr if library == "cupy" else int(value.gpudata or 0)
     return DeviceArray(address, tuple(value.shape), tuple(value.strides), np.dtype(value.dtype), value, library)
-
-
-def tensor_dtype(op: str, tensor: Any) -> DType:
-    """Also refuses the tensors that kgen cannot work on."""
-    if tensor.requires_grad:
-        raise TypeError(f"{op}: the tensor requires grad, which kgen's ops don't record; pass tensor.detach()")
-    name = str(tensor.dtype).removeprefix("torch.")
-    if (
-        name not in DTYPES
-        or tensor.is_neg()
-        or str(tensor.layout) != "torch.strided"
-        or getattr(tensor, "is_nested", False)
-    ):
-        raise TypeError(f"{op}: cannot take this tensor of dtype {name}; it must be a plain float, integer or bool one")
-    return DTYPES[name]
-
-
-def _tensor(op: str, tensor: Any) -> DeviceArray | None:
-    dtype = tensor_dtype(op, tensor).numpy
-    if not tensor.is_cuda:
-        return None
-    strides = tuple(stride * dtype.itemsize for stride in tensor.stride())
-    return DeviceArray(tensor.data_ptr(), tuple(tensor.shape), strides, dtype, tensor, "torch")
 
 
 def _checked(op: str, array: DeviceArray) -> DeviceArray:

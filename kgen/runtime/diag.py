@@ -13,7 +13,7 @@ from kgen.plan.kernels import Kernel
 from kgen.runtime import arrays, device
 from kgen.runtime.calls import Call
 from kgen.runtime.library import Library
-from kgen.runtime.native import Binding
+from kgen.runtime.native import Entry
 from kgen.spec.errors import shorten
 from kgen.spec.model import Diag
 
@@ -44,12 +44,11 @@ class DiagCall(Call[Diag]):
         if vector.dtype != result.dtype or np.may_share_memory(vector, result):
             vector = vector.astype(result.dtype)
             kernel = Kernel(self.spec, arrays.dtype_of(result.dtype))
-        ready = (vector, result.diagonal(k) if spreads else result, result)
-        binding = _binding(self.library, kernel)
-        self.library.runtime.diag(binding.address, id(ready), spreads and out is not None)
+        to_clear = result if spreads and out is not None else None
+        _entry(self.library, kernel)((vector, result.diagonal(k) if spreads else result, to_clear))
         return arrays.returned([result], out)
 
 
 @lru_cache(256)
-def _binding(library: Library, kernel: Kernel) -> Binding:
-    return library.bind(kernel, [], [])
+def _entry(library: Library, kernel: Kernel) -> Entry:
+    return library.bind(kernel, [], []).entry(library.runtime.diag)

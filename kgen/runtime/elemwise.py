@@ -1,6 +1,7 @@
 """Calls of elementwise ops."""
 
 from collections.abc import Sequence
+from sys import modules
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from numpy import ndarray
 
 from kgen.plan import promotion, shapes
 from kgen.plan.kernels import Kernel
-from kgen.runtime import arrays, device
+from kgen.runtime import arrays, device, tensors
 from kgen.runtime.arrays import Array
 from kgen.runtime.calls import Call
 from kgen.runtime.library import Library
@@ -37,15 +38,17 @@ class ElemwiseCall(Call[Elemwise]):
         self._recent: list[_Plan | None] = [None, None]
 
     def __call__(self, *operands: Any) -> Any:
+        if "torch._dynamo" in modules and tensors.is_compiling():
+            return tensors.uncompiled(self.__call__, *operands)
         out = operands[-1]
         plan = self._recent[out is None]
         if plan:
             if out is not None:
-                if not plan.try_run(plan.address, id(operands)):
+                if not plan.try_run(operands):
                     return out
             elif type(lead := operands[0]) is ndarray and lead.ndim:
                 ready = (*operands[:-1], arrays.empty_like(lead, plan.results[0]))
-                if not plan.try_run(plan.address, id(ready)):
+                if not plan.try_run(ready):
                     return ready[-1]
         return self._planned(operands)
 
@@ -60,7 +63,7 @@ class ElemwiseCall(Call[Elemwise]):
                 return self._dispatch(operands)
             if out is None:
                 ready = (*ready[:-1], self._allocate(ready[:-1], plan.results[0]))
-            if not plan.run(plan.address, id(ready)):
+            if not plan.run(ready):
                 return ready[-1] if ready[-1].ndim or out is not None else ready[-1][()]
         return self._dispatch(operands)
 

@@ -1,6 +1,7 @@
 """Calls of reductions and scans."""
 
 from collections.abc import Sequence
+from sys import modules
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ from numpy import ndarray
 
 from kgen.plan import promotion, shapes
 from kgen.plan.kernels import SHORT_LIMIT, Kernel, widening
-from kgen.runtime import arrays, device
+from kgen.runtime import arrays, device, tensors
 from kgen.runtime.arrays import Array
 from kgen.runtime.calls import Call, keep
 from kgen.runtime.library import Library
@@ -58,18 +59,20 @@ class FoldCall(Call[Fold]):
 
     def __call__(self, *operands: Any) -> Any:
         """Takes the op's arguments, its options in the order of its signature, and `out`."""
+        if "torch._dynamo" in modules and tensors.is_compiling():
+            return tensors.uncompiled(self.__call__, *operands)
         x, out, plan = operands[0], operands[-1], self._recent
-        if plan and out is not None and not plan.try_run(plan.address, id(operands)):
+        if plan and out is not None and not plan.try_run(operands):
             return out
         hint = (x.shape, id(x.dtype), id(operands[self._arity]), out is None) if type(x) is ndarray else None
         plan = self._guesses.get(hint) if hint else None
         if plan and out is not None:
-            if not plan.try_run(plan.address, id(operands)):
+            if not plan.try_run(operands):
                 self._recent = plan
                 return out
         elif plan:
             ready = (*operands[:-1], np.empty(plan.shape, plan.results[0]))
-            if not plan.try_run(plan.address, id(ready)):
+            if not plan.try_run(ready):
                 return ready[-1] if plan.shape else ready[-1][()]
         return self._dispatch(operands)
 

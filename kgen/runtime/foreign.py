@@ -6,20 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from kgen.runtime import device
-from kgen.spec.dtypes import BFLOAT16
+from kgen.runtime import subclasses, tensors
 
 Array = np.ndarray[Any, Any]
 
 _DLPACK_HOST = (1, 3, 11)  # plain memory, and that which CUDA or ROCm has pinned
+_PROTOCOLS = ("__dlpack__", "__array__", "__torch_function__")
 
 
 def is_array(value: Any) -> bool:
-    return hasattr(type(value), "__dlpack__") or hasattr(type(value), "__array__") or _buffer(value) is not None
-
-
-def is_tensor_dtype(value: Any) -> bool:
-    return type(value) is getattr(sys.modules.get("torch"), "dtype", None)
+    return any(hasattr(type(value), name) for name in _PROTOCOLS) or _buffer(value) is not None
 
 
 def has_lazy(values: Iterable[Any]) -> bool:
@@ -27,48 +23,23 @@ def has_lazy(values: Iterable[Any]) -> bool:
     return any(isinstance(value, lazy) for value in values)
 
 
-def view(op: str, value: Any) -> Array | None:
-    """A NumPy array that shares the memory of a tensor, or of anything with DLPack or the buffer protocol."""
-    if _is_tensor(value):
-        array: Array = tensor_view(op, value)
-        return array
-    if not hasattr(type(value), "__dlpack__"):
-        buffer = _buffer(value)
-        return None if buffer is None else np.asarray(buffer)
-    name = type(value).__name__
-    if hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] not in _DLPACK_HOST:
-        raise TypeError(f"{op}: this {name} is on a device; view it as a CuPy array with cupy.from_dlpack")
-    try:
-        return np.from_dlpack(value)
-    except (BufferError, RuntimeError, TypeError) as error:  # NumPy's DLPack has no bfloat16
-        if hasattr(value, "__array__"):
-            return np.asarray(value)
-        raise TypeError(f"{op}: cannot take this {name}: {error}") from None
-
-
-def tensor_view(op: str, value: Any) -> Any:
-    """A host tensor as an array, and anything else as it is."""
-    if not _is_tensor(value) or value.is_cuda:
-        return value
-    if not value.is_cpu:
-        raise TypeError(f"{op}: cannot take a tensor on the device {value.device}")
-    is_bfloat16 = device.tensor_dtype(op, value) == BFLOAT16
-    return value.view(sys.modules["torch"].int16).numpy().view(BFLOAT16.numpy) if is_bfloat16 else value.numpy()
+def view(op: str, value: Any, *, written: bool = False) -> Array | None:
+    """The elements of a tensor, or of anything with DLPack or the buffer protocol. If `written`, they are no copy."""
+    if tensors.is_tensor(value):
+        return tensors.view(op, value)
+    subclasses.check_wrapper(op, value)
+    if hasattr(type(value), "__dlpack__"):
+        return _exported(op, value, written)
+    buffer = _buffer(value)
+    return None if buffer is None else np.asarray(buffer)
 
 
 def like_inputs(result: Any, inputs: Sequence[Any], written: Any) -> Any:
     """New results are tensors if an input is one. `written` is the caller's `out`, or None."""
     if written is not None:
-        note_written(written)
+        tensors.note_written(written)
         return result
-    return mapped(result, _as_tensor) if any(map(_is_tensor, inputs)) else result
-
-
-def note_written(written: Any) -> None:
-    """Lets autograd see that tensors have changed."""
-    for target in written if isinstance(written, tuple | list) else [written]:
-        if _is_tensor(target) and not target.is_inference():
-            sys.modules["torch"].autograd.graph.increment_version(target)
+    return mapped(result, tensors.from_array) if any(map(tensors.is_tensor, inputs)) else result
 
 
 def mapped(result: Any, function: Callable[[Any], Any]) -> Any:
@@ -80,16 +51,24 @@ def mapped(result: Any, function: Callable[[Any], Any]) -> Any:
     return function(result)
 
 
-def _as_tensor(result: Any) -> Any:
-    if not isinstance(result, np.ndarray | np.generic):
-        return result
-    torch, array = sys.modules["torch"], np.asarray(result)
-    is_bfloat16 = array.dtype.kind == "V"
-    return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16) if is_bfloat16 else torch.from_numpy(array)
-
-
-def _is_tensor(value: Any) -> bool:
-    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
+def _exported(op: str, value: Any, written: bool) -> Array:
+    name = type(value).__name__
+    try:
+        if hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] not in _DLPACK_HOST:
+            raise BufferError("it is on a device; view it as a CuPy array with cupy.from_dlpack")
+        array = np.from_dlpack(value)
+    except (BufferError, RuntimeError, TypeError, Warning) as error:  # Arrow warns when NumPy tries again
+        # Arrow packs its bools, and NumPy's DLPack has no bfloat16. Any other conversion would be a guess.
+        if (
+            not written
+            and hasattr(value, "__array__")
+            and (array := np.asarray(value)).dtype.name in ("bool", "bfloat16")
+        ):
+            return array
+        raise TypeError(f"{op}: cannot {'write to' if written else 'take'} this {name}: {error}") from None
+    if written and array.size and not np.may_share_memory(array, np.from_dlpack(value)):
+        raise TypeError(f"{op}: cannot write to this {name}, which hands out copies of its memory")
+    return array
 
 
 def _buffer(value: Any) -> memoryview | None:

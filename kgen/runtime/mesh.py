@@ -2,17 +2,18 @@
 
 from collections.abc import Sequence
 from functools import partial
+from sys import modules
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from kgen.plan import mesh, shapes
 from kgen.plan.kernels import Kernel
-from kgen.runtime import arrays, device
+from kgen.runtime import arrays, device, tensors
 from kgen.runtime.arrays import Array
 from kgen.runtime.calls import Call, keep
 from kgen.runtime.library import Library
-from kgen.runtime.native import Binding, Status
+from kgen.runtime.native import Entry, Status
 from kgen.spec import dtypes
 from kgen.spec.dtypes import DType
 from kgen.spec.model import Mesh
@@ -21,65 +22,80 @@ from kgen.spec.model import Mesh
 class _Plan(NamedTuple):
     """For arrays that the kernel can take as they come."""
 
-    binding: Binding
+    entry: Entry
     codes: bytes
     axes: list[int]  # as the caller names them, in order
     shape: shapes.Extents
 
 
-def _key(data: Any, value: Any, indices: Any) -> tuple[object, ...] | None:
-    """All that a call's checks depend on, if it has only NumPy's arrays. A gather's `value` is its `out`."""
+class _Operands(NamedTuple):
+    """Of a call that has only NumPy's arrays, as `arrays.as_array` gives them."""
+
+    data: Array
+    value: Array | None  # a gather's `out`
+    indices: dict[int, Array]
+    key: tuple[object, ...]  # all that the call's checks depend on
+
+
+def _plain(data: Any, value: Any, indices: Any) -> _Operands | None:
     if type(data) is not np.ndarray or type(indices) is not dict or not indices:
         return None
+    data, views = data.view(), {}
     key: list[object] = [data.shape, data.dtype]
     for axis, array in indices.items():
         if type(axis) is not int or type(array) is not np.ndarray:
             return None
+        views[axis] = array = array.view()
         key += axis, array.shape, array.dtype
     if type(value) is np.ndarray:
-        return (*key, value.shape, value.dtype)
-    return tuple(key) if value is None else None
+        return _Operands(data, value := value.view(), views, (*key, value.shape, value.dtype))
+    return _Operands(data, None, views, tuple(key)) if value is None else None
 
 
 class _MeshCall(Call[Mesh]):
     def __init__(self, library: Library, spec: Mesh, promote: bool = True) -> None:
         super().__init__(library, spec, promote)
-        self._bindings: dict[tuple[np.dtype, np.dtype], Binding] = {}
+        self._entries: dict[tuple[np.dtype, np.dtype], Entry] = {}
         self._plans: dict[object, _Plan] = {}
 
     def __call__(self, *operands: Any) -> Any:
+        if "torch._dynamo" in modules and tensors.is_compiling():
+            return tensors.uncompiled(self.__call__, *operands)
         data, second, third = operands
         value, indices = (third, second) if self.spec.action == "get" else (second, third)
-        key = _key(data, value, indices)
-        if (plan := self._plans.get(key)) and (result := self._try_plan(plan, data, value, indices)) is not None:
-            return result
+        plain = _plain(data, value, indices)
+        plan = plain and self._plans.get(plain.key)
+        if plain and plan and (result := self._try_plan(plan, plain)) is not None:
+            return result if value is None else operands[self.written]
         result = self._dispatch(operands)
-        if key and not plan:
-            self._keep_plan(key, data, result if value is None else value, indices)
+        if plain and not plan:
+            self._keep_plan(plain, result if plain.value is None else plain.value)
         return result
 
-    def _keep_plan(self, key: object, data: Array, value: Array, indices: dict[int, Array]) -> None:
+    def _keep_plan(self, plain: _Operands, value: Array) -> None:
+        data, _, indices, key = plain
         selection, is_native = self._select(data, indices), all(x.dtype.isnative for x in (data, *indices.values()))
         if is_native and value.shape == selection.shape and self._working(data) == arrays.dtype_of(data.dtype):
             axes = sorted(indices, key=lambda axis: axis % data.ndim)
-            keep(self._plans, key, _Plan(self._binding(data, value), selection.codes, axes, selection.shape))
+            keep(self._plans, key, _Plan(self._entry(data, value), selection.codes, axes, selection.shape))
 
-    def _try_plan(self, plan: _Plan, data: Array, value: Array | None, indices: dict[int, Array]) -> Array | None:
+    def _try_plan(self, plan: _Plan, plain: _Operands) -> Array | None:
         """What was written, or None if the call needs copies or must fail."""
+        data, value, indices, _ = plain
         value = np.empty(plan.shape, data.dtype) if value is None else value
         written, read = (value, data) if self.spec.action == "get" else (data, value)
-        ready = (data, value, *map(indices.__getitem__, plan.axes))
-        if not written.flags.writeable or any(np.may_share_memory(written, x) for x in (read, *ready[2:])):
+        ready = (plan.codes, data, value, *map(indices.__getitem__, plan.axes))
+        if not written.flags.writeable or any(np.may_share_memory(written, x) for x in (read, *indices.values())):
             return None
-        return None if self.library.runtime.mesh(plan.binding.address, id(ready), plan.codes) else written
+        return None if plan.entry(ready) else written
 
     def _working(self, data: Array) -> DType:
         dtype = arrays.dtype_of(data.dtype)
         return dtype.working if self.spec.action == "incr" else dtype
 
     def _select(self, data: Any, indices: Any) -> mesh.Selection:
-        recognise = partial(device.recognise, self.spec.name)
-        return mesh.select(self.spec.name, data.shape, indices, recognise, batched=self.spec.batched)
+        op = self.spec.name
+        return mesh.select(op, data.shape, indices, partial(arrays.as_indices, op), batched=self.spec.batched)
 
     def _on_device(self, inputs: list[Any], outputs: list[Any], indices: Any, selection: mesh.Selection) -> bool:
         """Indices in a list are in no array's memory, so they go to wherever the data is."""
@@ -93,22 +109,18 @@ class _MeshCall(Call[Mesh]):
         indices = (
             index.copy() if np.may_share_memory(index, written) else index for index in selection.indices.values()
         )
-        ready = (data[selection.window], value, *indices)
-        if (
-            self.library.runtime.mesh(self._binding(data, value).address, id(ready), selection.codes)
-            == Status.BAD_INDEX
-        ):
+        if self._entry(data, value)((selection.codes, data[selection.window], value, *indices)) == Status.BAD_INDEX:
             raise mesh.index_error(self.spec.name, data.shape, selection)
 
-    def _binding(self, data: Array, value: Array) -> Binding:
+    def _entry(self, data: Array, value: Array) -> Entry:
         key = data.dtype, value.dtype
-        if key not in self._bindings:
+        if key not in self._entries:
             dtype = arrays.dtype_of(data.dtype)
             operands = [(data.dtype, dtype), (value.dtype, dtype)]
             inputs = 1 if self.spec.action == "get" else 2
             binding = self.library.bind(Kernel(self.spec, dtype), operands[:inputs], operands[inputs:])
-            self._bindings.setdefault(key, binding)
-        return self._bindings[key]
+            self._entries[key] = binding.entry(self.library.runtime.mesh)
+        return self._entries[key]
 
 
 class GatherCall(_MeshCall):

@@ -1,5 +1,6 @@
 """Compiles, caches and loads shared libraries, and binds the C runtime's entry points through cffi."""
 
+import ctypes
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 import _cffi_backend  # cffi without its C parser, which takes longer to import than all of kgen
 import numpy as np
 
+from kgen.locks import delays_forks
 from kgen.log import log
 from kgen.runtime import threads
 from kgen.toolchain import built, cache, compiler, isa
@@ -17,6 +19,15 @@ from kgen.toolchain.errors import BuildError
 from kgen.toolchain.sources import Reader
 
 _ffi = _cffi_backend.FFI()
+_process = ctypes.CDLL(None)
+_new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
+    ("PyCFunction_NewEx", ctypes.pythonapi)
+)
+
+# As in kgen_python, in numpy.c.
+_INTERPRETER = ("PyEval_SaveThread", "PyEval_RestoreThread", "PyLong_AsVoidPtr", "PyLong_FromLong", "PyBytes_AsString")
+
+Entry = Callable[[tuple[Any, ...]], int]  # from a call's operands to its status
 
 # The runtime is compiled by whoever calls first, and it only plans and copies, so it is barely optimised.
 RUNTIME_UNITS = (
@@ -43,15 +54,22 @@ class SharedLibrary:
     """A loaded binary. It is never unloaded: threads and plans may point into it."""
 
     def __init__(self, path: str, _content: bytes) -> None:
+        # A fast-math flag in CC links in code that makes the loading thread flush subnormal numbers to zero.
+        float_modes = ctypes.create_string_buffer(256)
+        _process.fegetenv(float_modes)
         self._library: Any = _cffi_backend.load_library(path)
+        _process.fesetenv(float_modes)
 
     def symbol(self, name: str, ctype: str = "void *") -> Any:
         return self._library.load_function(_ffi.typeof(ctype), name)
 
+    def address(self, name: str) -> int:
+        return int(_ffi.cast("uintptr_t", self.symbol(name)))
+
     def descriptor(self, symbol: str) -> int:
         """The address of a kernel's."""
         try:
-            return int(_ffi.cast("uintptr_t", self.symbol(f"{symbol}_kernel")))
+            return self.address(f"{symbol}_kernel")
         except AttributeError:
             raise BuildError(f"the source does not define {symbol}_kernel; generate it again") from None
 
@@ -105,28 +123,30 @@ def transposer_binary(read: Reader, size: int) -> Binary:
     return Binary(f"transposer{size}", compiler.with_headers(unit.paths, read), [unit])
 
 
-class Entries(NamedTuple):
-    run: Callable[[int, int], int]  # takes the arrays alone, and trusts them
-    try_run: Callable[[int, int], int]  # takes a call's arguments as they came
+class Methods(NamedTuple):
+    """The addresses of two in numpy.c."""
+
+    run: int  # takes the arrays alone, and trusts them
+    try_run: int  # takes a call's arguments as they came
     add_transposer: Callable[[int], None]  # for elements of that size
 
 
 class Runtime:
-    """The entry points in numpy.c. Each takes a `Binding`'s address and the `id` of a tuple of arrays."""
+    """The methods in numpy.c, of which a `Binding` makes functions."""
 
     def __init__(self, library: SharedLibrary, read: Reader, package: str | None) -> None:
         self._library, self._read, self._package = library, read, package
 
-        def entry(family: str, *more: str) -> Any:
-            return library.symbol(f"kgen_numpy_{family}", f"int(*)({', '.join(['intptr_t'] * 2 + [*more])})")
+        def method(name: str) -> int:
+            return library.address(f"kgen_numpy_{name}")
 
-        self.map = Entries(entry("map"), entry("try_map"), self._add_transposer)
-        self.fold = Entries(entry("fold"), entry("try_fold"), self._add_transposer)
-        self.diag: Callable[[int, int, int], int] = entry("diag", "int")
-        self.mesh: Callable[[int, int, bytes], int] = entry("mesh", "char *")
-        _check_layout(library)
+        self.map = Methods(method("map"), method("try_map"), self._add_transposer)
+        self.fold = Methods(method("fold"), method("try_fold"), self._add_transposer)
+        self.diag, self.mesh = method("diag"), method("mesh")
+        _introduce_interpreter(library)
         threads.register_pool(library.symbol("kgen_set_num_threads", "void(*)(int)"))
 
+    @delays_forks
     def _add_transposer(self, size: int) -> None:
         transposer = transposer_binary(self._read, size).load(self._package).symbol("kgen_transpose_elements")
         self._library.symbol("kgen_set_transposer", "void(*)(int, void *)")(size, transposer)
@@ -141,14 +161,22 @@ def load_runtime(read: Reader, package: str | None) -> Runtime:
     return _runtimes.get(library) or _runtimes.setdefault(library, Runtime(library, read, package))
 
 
-def _check_layout(library: SharedLibrary) -> None:
+def _introduce_interpreter(library: SharedLibrary) -> None:
     sample = (None, np.empty((2, 3, 4), np.int16))
     array, words = sample[1], _ffi.new("intptr_t[5]")
-    describe = library.symbol("kgen_numpy_describe", "void(*)(intptr_t, intptr_t, intptr_t, intptr_t *)")
     if sys.implementation.name == "cpython" and sys.maxsize > 2**32:
-        describe(object.__basicsize__, tuple.__basicsize__, id(sample), words)
-    if list(words) != [array.__array_interface__["data"][0], array.ndim, id(array.dtype), 0x400, id(np.ndarray)]:
+        functions = [ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value for name in _INTERPRETER]
+        facts = [object.__basicsize__, tuple.__basicsize__, id(np.ndarray), *functions]
+        library.symbol("kgen_python", "uintptr_t *")[0 : len(facts)] = facts
+        library.symbol("kgen_numpy_describe", "void(*)(intptr_t, intptr_t *)")(id(sample), words)
+    if list(words) != [array.__array_interface__["data"][0], array.ndim, id(array.dtype), 0x400, True]:
         raise BuildError("kgen cannot read this NumPy's arrays; it needs NumPy 2 on a 64-bit CPython")
+
+
+class _Address(int):
+    """Keeps alive what it points to."""
+
+    kept: list[Any]
 
 
 class Binding:
@@ -171,7 +199,12 @@ class Binding:
                 id(dtype),
                 self._store([len(shapes[k]), *shapes[k]]) if shapes else 0,
             ]
-        self.address = self._store(words)
+        self._address = _Address(self._store(words))
+        self._address.kept = self._kept
+
+    def entry(self, method: int) -> Entry:
+        entry: Entry = _new_builtin(method, self._address, None)
+        return entry
 
     def _store(self, words: list[int]) -> int:
         self._kept.append(_ffi.new("uintptr_t[]", words))
@@ -181,8 +214,8 @@ class Binding:
 class Plan:
     """What a call has come down to, for the next one like it."""
 
-    __slots__ = ("add_transposer", "address", "binding", "results", "run", "try_run")
+    __slots__ = ("add_transposer", "results", "run", "try_run")
 
-    def __init__(self, entries: Entries, binding: Binding, results: Sequence[np.dtype]) -> None:
-        self.run, self.try_run, self.add_transposer = entries
-        self.binding, self.address, self.results = binding, binding.address, results
+    def __init__(self, methods: Methods, binding: Binding, results: Sequence[np.dtype]) -> None:
+        self.run, self.try_run = binding.entry(methods.run), binding.entry(methods.try_run)
+        self.add_transposer, self.results = methods.add_transposer, results

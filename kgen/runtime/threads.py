@@ -31,7 +31,13 @@ def get_num_threads() -> int:
     setting = os.environ.get("KGEN_NUM_THREADS", "").strip()
     if setting and not (setting.isdecimal() and int(setting) > 0):
         raise ValueError(f"KGEN_NUM_THREADS must be a whole number from 1, not {setting!r}")
-    return min(int(setting) if setting else available_cores(), MAX_THREADS)
+    return min(int(setting) if setting else _openmp_limit() or available_cores(), MAX_THREADS)
+
+
+def _openmp_limit() -> int | None:
+    """Launchers set it for each of their workers. It may list a number for each level of nesting."""
+    first = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return min(int(first), available_cores()) if first.isdecimal() else None
 
 
 def register_pool(limit: Callable[[int], None]) -> None:
@@ -47,13 +53,16 @@ def available_cores(cgroups: str = "/sys/fs/cgroup", membership: str = "/proc/se
 
 def _quotas(cgroups: str, membership: str) -> Iterator[int]:
     """Those of this process's control group and of the groups above it, in either version's files."""
-    groups = {""}
+    groups, mounts = {""}, {"cpu"}
     with suppress(OSError):
         for line in read_text(membership).splitlines():
             names = line.split(":", 2)[-1].split("/")
             groups.update("/".join(names[: depth + 1]) for depth in range(len(names)))
+    with suppress(OSError):  # a mount of the first version is named by all its controllers, as in cpu,cpuacct
+        mounts.update(name for name in os.listdir(cgroups) if "cpu" in name.split(","))
     for group in groups:
-        for files in ([f"{group}/cpu.max"], [f"/cpu{group}/cpu.cfs_{part}_us" for part in ("quota", "period")]):
+        first_version = ([f"/{mount}{group}/cpu.cfs_{part}_us" for part in ("quota", "period")] for mount in mounts)
+        for files in ([f"{group}/cpu.max"], *first_version):
             with suppress(OSError, ValueError):
                 quota, period = map(int, " ".join(read_text(cgroups + name) for name in files).split())
                 if quota > 0:

@@ -1,10 +1,11 @@
 """KGEN_TRACE: a file that collects the kernels that programs use, for `kgen generate --only`."""
 
+import errno
 import os
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from kgen import resources
+from kgen import locks, resources
 from kgen.plan.kernels import TARGETS
 from kgen.spec.errors import shorten
 
@@ -24,16 +25,12 @@ def note(file: str, target: str, label: str) -> None:
     """Adds to the trace at once, so that it is whole however the process ends."""
     if not _PATH:
         return
-    import fcntl
     import json
 
     use = Use(resources.copy_name(file), target, label)
-    try:
-        folder = os.open(os.path.dirname(_PATH), os.O_RDONLY)
-    except OSError as error:
-        raise OSError(error.errno, f"KGEN_TRACE: {error.strerror}", error.filename) from None
-    try:
-        fcntl.flock(folder, fcntl.LOCK_EX)
+    if not os.path.isdir(folder := os.path.dirname(_PATH)):
+        raise FileNotFoundError(errno.ENOENT, "KGEN_TRACE: there is no such folder", folder)
+    with locks.locked(folder):
         uses = read(_PATH) if os.path.exists(_PATH) and os.path.getsize(_PATH) else []
         if use not in uses:
             kernels: dict[str, dict[str, list[str]]] = {}
@@ -42,9 +39,6 @@ def note(file: str, target: str, label: str) -> None:
             with open(f"{_PATH}.kgen-part", "w", encoding="utf-8") as part:
                 part.write(json.dumps({"version": FORMAT_VERSION, "kernels": kernels}, indent=2) + "\n")
             os.replace(part.name, _PATH)
-    finally:
-        fcntl.flock(folder, fcntl.LOCK_UN)  # a child that was forked meanwhile has the descriptor too
-        os.close(folder)
 
 
 def read(path: str) -> list[Use]:

@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import TypeVar
 
+from kgen import locks
 from kgen.log import log
 
 T = TypeVar("T")
@@ -154,12 +155,10 @@ def _private_folder(reason: Exception | None = None) -> str:
 @contextmanager
 def _locked(name: str) -> Iterator[None]:
     """Goes ahead without the lock if it cannot be had: that only costs a second build."""
-    from filelock import FileLock
-
     with ExitStack() as stack:
-        with suppress(OSError, RuntimeError, NotImplementedError):
+        with suppress(OSError, RuntimeError):
             path = os.path.join(_usable_folder(), f"{name}.lock")
-            stack.enter_context(FileLock(path, mode=0o600).acquire(timeout=60, poll_interval=0.01))
+            stack.enter_context(locks.locked(path, os.O_RDWR | os.O_CREAT, locks.PATIENCE_SECONDS))
         yield
 
 

@@ -44,7 +44,7 @@ class _CupyArray(_Array):
 
 
 class _Tensor(_Array):
-    requires_grad, is_cpu, is_cuda, layout = False, False, True, "torch.strided"
+    requires_grad, is_cpu, is_cuda, is_nested, layout = False, False, True, False, "strided"
     dtype = property(lambda self: f"torch.{self.host_dtype.name}")
 
     def is_neg(self):
@@ -52,6 +52,12 @@ class _Tensor(_Array):
 
     def is_inference(self):
         return True
+
+    def storage_offset(self):
+        return 0
+
+    def numel(self):
+        return np.prod(self.shape)
 
     def data_ptr(self):
         return self.address
@@ -70,6 +76,9 @@ def install(name, monkeypatch):
         get_current_stream=lambda _: SimpleNamespace(ptr=streams.handle),
         current_stream=lambda _: SimpleNamespace(cuda_stream=streams.handle),
     )
+    module.strided, module.is_inference_mode_enabled = "strided", lambda: True
+    module._C = SimpleNamespace(_is_tracing=lambda: False)
+    module.autograd = SimpleNamespace(forward_ad=SimpleNamespace(_current_level=-1))
     monkeypatch.setitem(sys.modules, name, module)
     return kind, streams.using
 

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from kgen.runtime import tensors
 from kgen.runtime.cuda import driver
 
 _LEGACY_STREAM = 1
@@ -32,7 +33,8 @@ class _PyTorch:
         return array.data_ptr()
 
     def traits(self, array: Any) -> object:
-        return array.shape, array.stride(), array.dtype, array.device, array.requires_grad, array.is_neg()
+        refusals = tensors.needs_grad(array), tensors.has_tangent(array), tensors.is_frozen(array), tensors.tracer()
+        return array.shape, array.stride(), array.dtype, array.device, array.is_neg(), refusals
 
     def ordinal(self, op: str, array: Any) -> int:
         return int(array.device.index)

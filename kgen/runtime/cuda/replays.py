@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from kgen.plan.layouts import PACK_BYTES
-from kgen.runtime import foreign
+from kgen.runtime import foreign, tensors
 from kgen.runtime.calls import keep
 from kgen.runtime.cuda import queue
 from kgen.runtime.cuda.libraries import LIBRARIES, ArrayLibrary
@@ -15,6 +15,7 @@ from kgen.runtime.device import DeviceArray
 
 _MOST_OVERLAPS = 4  # ways of sharing memory that are kept for one key
 _LONGEST_LIST = 64
+_NULL_PAGES = 1 << 32  # an address below it may be an offset into a storage that has been freed
 _CONSTANTS = frozenset([type(None), bool, int, str, type, *(type(np.dtype(code)) for code in np.typecodes["All"])])
 
 _libraries: dict[type, ArrayLibrary] = {}  # by the classes of the arrays that have been seen
@@ -37,8 +38,8 @@ class _Arguments:
             if library := _libraries.get(kind):
                 self.arrays.append(value)
                 self.addresses.append(address := library.address(value))
-                key += kind, library.traits(value), address % PACK_BYTES
-            elif kind in _CONSTANTS or foreign.is_tensor_dtype(value):
+                key += kind, library.traits(value), address % PACK_BYTES, address < _NULL_PAGES
+            elif kind in _CONSTANTS or tensors.is_dtype(value):
                 key += kind, value
             elif kind is float or isinstance(value, np.generic):  # by its bits, since 0.0 == -0.0
                 key += kind, np.array(value).tobytes()
