@@ -62,6 +62,10 @@ def test_whole_powers_and_square_roots(ops, dtype):
     assert_same(ops.pow(base, n), power)
     root, square = exactly(dtype, np.arange(5000), np.arange(5000) ** 2)
     assert_same(ops.pow(square, np.full_like(square, 0.5)), root)
+    base, n, power = exactly(
+        dtype, [16, 81, 4, 4, 256, 0.25], [0.25, 0.75, 1.5, -2.5, 0.125, -3], [2, 27, 8, 2**-5, 2, 64]
+    )
+    assert_same(ops.pow(base, n), power)
 
 
 def test_in_fused_functions(fuse):

@@ -10,17 +10,12 @@ from kgen.spec.graph import Function, Node
 _BOOL_OPERATORS = {"&": "&&", "|": "||", "^": "!="}
 
 # In math.cuh. Any other function of floats is the device math library's.
-_SHARED = {"//": "floor_divide", "%": "modulo", **{name: name for name in ("maximum", "minimum", "sigmoid", "silu")}}
-_SHARED |= {
-    "log2": "binary_log",
-    "log10": "decimal_log",
-    "exp2": "binary_exp",
-    "hypot": "hypotenuse",
-    "cbrt": "cube_root",
-}
+_SHARED = {"//": "floor_divide", "%": "modulo", "maximum": "maximum", "minimum": "minimum"}
+_FLOAT = {"sigmoid": "sigmoid", "silu": "silu", "log2": "binary_log", "log10": "decimal_log", "exp2": "binary_exp"}
+_FLOAT |= {"hypot": "hypotenuse", "cbrt": "cube_root", "**": "float_power"}
 _INTEGER = {"+": "add", "-": "subtract", "*": "multiply", "neg": "negate", "abs": "absolute", "**": "power"}
 _INTEGER |= {"<<": "shift_left", ">>": "shift_right"}
-_LIBRARY = {"abs": "fabs", "**": "pow", "normal_cdf": "normcdf"}
+_LIBRARY = {"abs": "fabs", "normal_cdf": "normcdf"}
 
 
 class Body(NamedTuple):
@@ -80,8 +75,8 @@ class _ScalarPrinter(Printer[DType]):
         if dtype == BOOL:
             negation = Value(f"!{enclosed(args[0])}", dtype, "!")
             return negation if op == "~" else infix(args[0], _BOOL_OPERATORS[op], args[1], dtype)
-        if op in _SHARED or (dtype.is_integer and op in _INTEGER):
-            return applied(_SHARED.get(op) or _INTEGER[op], args, dtype)
+        if own := _SHARED.get(op) or (_FLOAT if dtype.is_float else _INTEGER).get(op):
+            return applied(own, args, dtype)
         if op in ("neg", "~"):
             value = Value(f"{'-' if op == 'neg' else op}{enclosed(args[0])}", dtype, "prefix")
         elif op in ("+", "-", "*", "/", "&", "|", "^"):

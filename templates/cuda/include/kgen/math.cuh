@@ -101,7 +101,7 @@ template <class T> KGEN_DEVICE T silu(T x)
     return x * sigmoid(x);
 }
 
-// The device library's bounds leave room to miss a result that the type can hold. These five find it exactly.
+// The device library's bounds leave room to miss a result that the type can hold. These six find it exactly.
 
 // x = 2^n m, with m about 1. Returns m.
 template <class T> KGEN_DEVICE T near_one(T x, int &n)
@@ -146,9 +146,32 @@ template <class T> KGEN_DEVICE T hypotenuse(T x, T y)
 
 template <class T> KGEN_DEVICE T cube_root(T x)
 {
-    const T near = cbrt(x), square = near * near;
-    const T residual = fma(-square, near, x) - product_error(near, near) * near;
-    return x == 0 || fabs(x) == KGEN_INFINITY ? x : near + residual / (3 * square);
+    const bool is_tiny = fabs(x) < T(0x1p-60);  // the residual would underflow
+    const T scaled = is_tiny ? x * T(0x1p90) : x, near = cbrt(scaled), square = near * near;
+    const T residual = fma(-square, near, scaled) - product_error(near, near) * near;
+    return x == 0 || fabs(x) == KGEN_INFINITY ? x : (near + residual / (3 * square)) * T(is_tiny ? 0x1p-30 : 1);
+}
+
+// A result that fits is a whole power of x, or of an exact square root of it, or of one of that.
+template <class T> KGEN_DEVICE T float_power(T x, T y)
+{
+    constexpr T MOST = 1100;  // past this, only a power of 1 fits
+    bool is_exact = x != 0 && x != 1 && fabs(y) < MOST;
+    T base = x, n = y, result = 1;
+    for (int roots = 0; is_exact && n != rint(n); roots++, n += n) {
+        const T root = sqrt(base);
+        is_exact = fma(root, root, -base) == 0 && roots < 10;
+        base = root;
+    }
+    if (is_exact && n < 0) {
+        is_exact = fma(1 / base, base, T(-1)) == 0;
+        base = 1 / base;
+    }
+    for (int rest = is_exact ? int(fabs(n)) : 0; is_exact && rest; rest >>= 1, base *= base) {
+        is_exact = (rest == 1 || product_error(base, base) == 0) && (!(rest & 1) || product_error(result, base) == 0);
+        result = rest & 1 ? result * base : result;
+    }
+    return is_exact ? result : pow(x, y);
 }
 
 }  // namespace kgen

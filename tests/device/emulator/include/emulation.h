@@ -72,10 +72,21 @@ template <class T> T atomicCAS(T *place, T expected, T x)
 #define UNARY(name) EMULATED(name, ONE, __builtin_##name##l(x))
 #define BINARY(name) EMULATED(name, TWO, __builtin_##name##l(x, y))
 
+// The device's bounds allow it to miss a result that the type can hold. These always do, unless that is 0 or 1.
+template <class T> T missed(long double exact)
+{
+    const T rounded = exact, nearer_zero = rounded * (1 - (sizeof(T) == 4 ? 0x1p-24 : 0x1p-53));
+    return rounded == exact && __builtin_fabs(rounded) != 1 ? nearer_zero : rounded;
+}
+#define LOOSE(name, parameters, ...)                                                                    \
+    inline double name(parameters(double)) { return missed<double>(__builtin_##name##l(__VA_ARGS__)); } \
+    inline float name(parameters(float)) { return missed<float>(__builtin_##name##l(__VA_ARGS__)); }
+
 namespace emulated_math {
 UNARY(exp) UNARY(expm1) UNARY(log) UNARY(log1p) UNARY(sin) UNARY(cos) UNARY(tan) UNARY(asin) UNARY(acos)
 UNARY(sinh) UNARY(cosh) UNARY(tanh) UNARY(erf) UNARY(erfc) UNARY(fabs) UNARY(floor) UNARY(ceil) UNARY(trunc)
-UNARY(rint) UNARY(exp2) UNARY(log2) UNARY(log10) UNARY(cbrt) BINARY(pow) BINARY(atan2) BINARY(fmod) BINARY(copysign)
+UNARY(rint) BINARY(atan2) BINARY(fmod) BINARY(copysign)
+LOOSE(exp2, ONE, x) LOOSE(log2, ONE, x) LOOSE(log10, ONE, x) LOOSE(cbrt, ONE, x) LOOSE(pow, TWO, x, y)
 EMULATED(sqrt, ONE, __builtin_sqrt(x))
 EMULATED(normcdf, ONE, __builtin_erfcl(-x / __builtin_sqrtl(2)) / 2)
 EMULATED(erfinv, ONE, __builtin_copysign(emulator_erfcinv(1.0 - __builtin_fabs(x), __builtin_fabs(x)), x))
