@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from kgen import cuda, ops
     from kgen.spec.declared import Elemwise, Reduce, Scan
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "BuildError",
     "Elemwise",
