@@ -4,6 +4,7 @@ import array
 import ctypes
 import importlib.util
 import os
+from collections import deque
 from types import SimpleNamespace
 
 import numpy as np
@@ -24,6 +25,7 @@ def ways_in(x):
         lambda: ops.add(plain, plain, out=x),
         lambda: ops.sum(x),
         lambda: ops.sum([[x], [plain]]),
+        lambda: ops.sum(deque([x])),
         lambda: ops.cumsum(plain, out=x),
         lambda: ops.diag(x),
         lambda: ops.mesh_indexing(x, {0: [0]}),

@@ -71,13 +71,14 @@ def test_tensors_that_cannot_be_taken():
 
 def test_a_parameter_is_taken_where_no_gradient_is_recorded(device):
     weight = torch.nn.Parameter(torch.ones(3, device=device))
-    scaled = kgen.fuse(lambda x: x * weight)
+    gain = torch.nn.Parameter(torch.tensor(1.0))
+    scaled, amplified = kgen.fuse(lambda x: x * weight), kgen.fuse(lambda x: x * gain)
     for mode in (torch.no_grad, torch.inference_mode, torch.no_grad):
         with mode():
             assert ops.sum(weight) == 3
-            assert scaled(weight).tolist() == [1, 1, 1]
+            assert scaled(weight).tolist() == amplified(weight).tolist() == [1, 1, 1]
             assert ops.mul(weight, 1, out=weight) is weight
-        for call in (lambda: ops.sum(weight), lambda: scaled(weight.detach())):
+        for call in (lambda: ops.sum(weight), lambda: scaled(weight.detach()), lambda: amplified(weight.detach())):
             with pytest.raises(TypeError, match="requires grad"):
                 call()
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from kgen.fusion.errors import cannot_trace
 from kgen.fusion.trace import Dims, Leaf, Source, Trace, natural
-from kgen.runtime import arrays
+from kgen.runtime import arrays, tensors
 from kgen.spec import dtypes
 from kgen.spec.dtypes import BOOL, DType
 from kgen.spec.graph import Node
@@ -117,7 +117,7 @@ def _operand(trace: Trace, given: Any) -> Operand:
     if type(given) in (bool, int, float, Value):
         return given  # type: ignore[no-any-return]
     array = arrays.as_array(trace.name, given)
-    if type(array) is np.ndarray and not array.ndim:
+    if type(array) is np.ndarray and not array.ndim and not tensors.is_tensor(given):
         return typed(trace, array.item(), arrays.dtype_of(array.dtype))
     return of_source(trace, trace.captured(array, arrays.dtype_of(array.dtype)))
 

@@ -72,20 +72,21 @@ def _on_host(op: str, value: Any) -> Array:
 
 def _bare(op: str, value: Any, depth: int) -> Any:
     """What NumPy can make an array of without dropping a mask, units or a gradient."""
-    if isinstance(value, list | tuple):
-        if not depth:
-            raise ValueError("it is nested too deeply")
-        return value if _NUMBERS.issuperset(map(type, value)) else [_bare(op, item, depth - 1) for item in value]
-    if isinstance(value, np.ndarray):
-        subclasses.check_plain(op, type(value), np.ndarray)
-    elif device.recognise(op, value):
-        raise TypeError(f"{op}: cannot take a list of device arrays; stack them first")
-    elif not isinstance(value, np.generic):
+    if isinstance(value, np.ndarray | np.generic):
+        subclasses.check_plain(op, type(value), np.ndarray if isinstance(value, np.ndarray) else value.dtype.type)
+        return value
+    if type(value) not in (list, tuple):
+        if device.recognise(op, value):
+            raise TypeError(f"{op}: cannot take a list of device arrays; stack them first")
         if (shared := foreign.view(op, value)) is not None:
             return shared
         if hasattr(value, "__array__"):  # it may have labels or units, which a result would lack
             raise TypeError(f"{op}: cannot take a {type(value).__name__} on the host; pass numpy.asarray of it")
-    return value
+    if not isinstance(value, Sequence) or isinstance(value, str) or _NUMBERS.issuperset(map(type, value)):
+        return value
+    if not depth:
+        raise ValueError("it is nested too deeply")
+    return [_bare(op, item, depth - 1) for item in value]
 
 
 def from_number(op: str, number: float, dtype: np.dtype) -> Array:
