@@ -49,14 +49,21 @@ def _in_child() -> None:
 
 os.register_at_fork(before=_before_fork, after_in_parent=_door.release, after_in_child=_in_child)
 
+_held: set[tuple[int, ...]] = set()  # files, with the process and thread that has each
+
 
 @contextmanager
 def locked(path: str, flags: int = os.O_RDONLY, patience: float | None = None) -> Iterator[None]:
     """Holds a file or a folder. Raises BlockingIOError if another has held it for `patience` seconds."""
     import fcntl
+    from threading import get_ident
 
     descriptor, started = os.open(path, flags, 0o600), time.monotonic()
     try:
+        stat = os.fstat(descriptor)
+        if (holding := (stat.st_dev, stat.st_ino, os.getpid(), get_ident())) in _held:  # it would wait for itself
+            yield
+            return
         while True:
             try:
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB * (patience is not None))
@@ -66,8 +73,10 @@ def locked(path: str, flags: int = os.O_RDONLY, patience: float | None = None) -
                     raise
                 time.sleep(0.01)
         try:
+            _held.add(holding)
             yield
         finally:
+            _held.discard(holding)
             fcntl.flock(descriptor, fcntl.LOCK_UN)  # a child that was forked meanwhile has the descriptor too
     finally:
         os.close(descriptor)
