@@ -127,6 +127,36 @@ def test_an_interrupted_run_is_mended(generate, folder, monkeypatch):
         assert contents(folder) == whole
 
 
+def test_a_run_that_fails_leaves_no_folder(generate, folder):
+    assert generate("--add=nothing_float32", "-o", str(folder / "inner")) == 1
+    assert not folder.exists()
+
+
+@pytest.mark.parametrize("builds", [False, pytest.param(True, marks=pytest.mark.toolchains)])
+def test_generators_that_race_all_succeed(generate, folder, builds):
+    def race(*each):
+        flags = ["-o", folder, "--target=c", *["--build", "--isa=baseline"] * builds]
+        for racer in [python("-m", "kgen", "generate", *flags, *own, wait=False) for own in each]:
+            assert (racer.communicate()[1], racer.returncode) == ("", 0)
+
+    race(*[["--ops=add,sum", "--dtypes=f4"]] * 3)
+    assert generate("--target=c", "--check", *["--build"] * builds) == 0
+    added = ["exp_float32", "log_float32", "sin_float32"]
+    race(*([f"--add={name}"] for name in added))
+    assert main(["generate", "-o", str(folder), "--add=runtime", "--check"]) == 0
+    assert {path.stem for path in folder.glob("c/elemwise/*/*.c")} == {"add_float32", *added}
+    assert all(len(list(folder.glob(f"bin/*/{name}-*.so"))) == builds for name in added)
+
+
+def test_a_run_does_not_wait_for_its_own_trace(folder):
+    folder.mkdir()
+    script = folder.with_name("warms_up.py")
+    script.write_text("import kgen\nkgen.ops.add(1.0, 2.0)\ndouble = kgen.fuse(lambda x: x * 2)\n")
+    done = python("-m", "kgen", "generate", script, "-o", folder, KGEN_TRACE=folder / "used.json", timeout=60)
+    assert done.returncode == 0, done.stderr
+    assert "add_float64" in (folder / "used.json").read_text()
+
+
 def test_what_you_read_is_what_runs(generate, folder):
     generate()
     program = (

@@ -4,7 +4,8 @@ import argparse
 import os
 import re
 import tomllib
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from typing import NamedTuple
 
 from kgen import manifest
 from kgen.cli import build
@@ -12,6 +13,8 @@ from kgen.cli.common import Commands, UsageError, add_command, add_filters, list
 from kgen.cli.selection import Selection
 from kgen.cli.specs import open_specs
 from kgen.emit import folder, package
+from kgen.emit.c.linkage import DEFAULT_PREFIX, checked_prefix
+from kgen.locks import locked
 from kgen.plan.kernels import INDICES, TARGETS
 from kgen.runtime.library import Library
 from kgen.spec import catalog
@@ -20,11 +23,19 @@ from kgen.spec.model import CASTS
 from kgen.toolchain import isa
 
 
+class _Plan(NamedTuple):
+    contents: package.Contents
+    files: dict[str, str]
+    extends: bool  # the package keeps what it has
+    remarks: list[str]  # on the fused calls that get no C function
+
+
 def add_commands(commands: Commands) -> None:
     examples = (
         "my_ops.toml -o my_ops",
         "--ops add,argmax --dtypes float32,int8",
         "layers.py -o layers --add 'rms_norm(float32[8, 64], float32[64])'",
+        "my_ops.toml -o my_ops --prefix my_ops",
         "--only used.json -o slim --build",
         "-o slim --build --add exp_float64",
         "--target cuda --build --arch sm_90",
@@ -39,6 +50,8 @@ def add_commands(commands: Commands) -> None:
     more = "also this kernel, or this call of a fused function; with no SPEC, a package keeps what it has"
     command.add_argument("--add", action="append", default=[], metavar="KERNEL", help=more)
     command.add_argument("--target", type=_targets, metavar="c,cuda", help="default: both")
+    names = "names the C library's header, functions and CMake target; default: the package's, or else kgen"
+    command.add_argument("--prefix", type=_prefix, metavar="NAME", help=names)
     command.add_argument("--build", action="store_true", help="also compile it, so that it runs with no compiler")
     command.add_argument("--isa", type=_levels, metavar="avx2,...", help="what --build compiles C for; default: all")
     command.add_argument("--arch", type=_archs, metavar="sm_90,...", help="what --build compiles CUDA for")
@@ -53,8 +66,21 @@ def generate(options: argparse.Namespace) -> int:
         raise UsageError(f"{output} is not a folder")
     if (options.arch or options.isa) and not options.build:
         raise UsageError(f"--{'arch' if options.arch else 'isa'} says what --build compiles for; add --build")
-    is_given = options.specs or options.ops or options.dtypes or options.only
-    is_package = os.path.exists(os.path.join(output, "manifest.toml"))
+    # A new folder is made only once there is something to write. By then another run may have filled it.
+    fresh = None if os.path.isdir(output) else _plan(options, is_package=False)
+    if fresh and options.check:
+        return _check(output, fresh)
+    os.makedirs(output, exist_ok=True)
+    with ExitStack() as stack:
+        with suppress(OSError):  # some file systems have no locks
+            stack.enter_context(locked(output))
+        is_package = os.path.exists(os.path.join(output, "manifest.toml"))
+        plan = fresh if fresh and not is_package else _plan(options, is_package=is_package)
+        return _check(output, plan) if options.check else _write(options, plan)
+
+
+def _plan(options: argparse.Namespace, *, is_package: bool) -> _Plan:
+    output, is_given = options.output, options.specs or options.ops or options.dtypes or options.only
     extends = is_package and not is_given and bool(options.add or _is_to_be_migrated(output))
     selection = _as_it_is(output) if extends else _chosen(options)
     for label in options.add:
@@ -64,36 +90,43 @@ def generate(options: argparse.Namespace) -> int:
                 selection.add(label, target)
     if options.build and not options.only and not extends:
         selection.add_conversions()
-    contents = selection.contents()
+    interfaces, remarks = selection.c_functions()
+    prefix = options.prefix or (_stored_prefix(output) if is_package else DEFAULT_PREFIX)
+    contents = selection.contents(interfaces, prefix)
     if not contents.kernels:
         raise UsageError("there is nothing to generate: the specs hold no op with those dtypes")
+    return _Plan(contents, package.package_files(contents), extends, remarks)
 
-    files = package.package_files(contents)
-    changes = folder.compare(output, files, package.SUBFOLDERS)
-    if options.check:
-        if stale := changes.written + changes.removed + changes.foreign:
-            raise UsageError(f"{output} is stale: {_some(stale)}")
-        print(f"{output} is up to date")
-        return 0
+
+def _check(output: str, plan: _Plan) -> int:
+    changes = folder.compare(output, plan.files, package.SUBFOLDERS)
+    if stale := changes.written + changes.removed + changes.foreign:
+        raise UsageError(f"{output} is stale: {_some(stale)}")
+    print(f"{output} is up to date")
+    return 0
+
+
+def _write(options: argparse.Namespace, plan: _Plan) -> int:
+    output, kernels = options.output, plan.contents.kernels
+    changes = folder.compare(output, plan.files, package.SUBFOLDERS)
     if changes.foreign:
         raise UsageError(
             f"{output} holds files that kgen did not write: {_some(changes.foreign)}; move them, or use -o"
         )
     if changes.edited and not options.force:
         raise UsageError(f"{output} holds edits that would be lost: {_some(changes.edited)}; --force discards them")
-    folder.apply(output, files, changes)
-    ops = {
-        kernel.spec.fused or kernel.spec for kernel in contents.kernels if kernel.spec.file not in (CASTS, INDICES.file)
-    }
+    folder.apply(output, plan.files, changes)
+    ops = {kernel.spec.fused or kernel.spec for kernel in kernels if kernel.spec.file not in (CASTS, INDICES.file)}
     counts = f"{len(changes.written)} files written, {len(changes.removed)} removed"
-    print(f"{output}: {len(contents.kernels)} kernels of {len(ops)} ops; {counts}")
+    print(f"{output}: {len(kernels)} kernels of {len(ops)} ops; {counts}")
+    for remark in plan.remarks:
+        print(remark)
 
-    library = Library(contents.catalog, output)
+    library = Library(plan.contents.catalog, output)
     if options.build:
-        build.build(
-            library, contents.kernels, options.isa, options.arch, needs_cuda=options.target is not None, extends=extends
-        )
-    build.remove_stale(library, contents.kernels)
+        needs_cuda = "cuda" in (options.target or ())
+        build.build(library, kernels, options.isa, options.arch, needs_cuda=needs_cuda, extends=plan.extends)
+    build.remove_stale(library, kernels)
     return 0
 
 
@@ -123,6 +156,24 @@ def _as_it_is(output: str) -> Selection:
     selection = Selection(open_specs(paths, copies=True))
     selection.as_in(output, stored.get("labels", {}))
     return selection
+
+
+def _stored_prefix(output: str) -> str:
+    """A manifest that cannot be read has none. Comparing the folder then tells whose it is."""
+    stored = DEFAULT_PREFIX
+    with suppress(ImportError, KeyError, TypeError, tomllib.TOMLDecodeError):
+        stored = manifest.read(output).get("prefix", DEFAULT_PREFIX)
+    try:
+        return checked_prefix(stored)
+    except ValueError as error:
+        raise UsageError(f"{output}/manifest.toml: {error} with --prefix") from None
+
+
+def _prefix(text: str) -> str:
+    try:
+        return checked_prefix(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(error) from None
 
 
 def _targets(text: str) -> list[str]:

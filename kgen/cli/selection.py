@@ -4,7 +4,7 @@ import inspect
 import os
 import sys
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from itertools import permutations, product
 from typing import Any
@@ -13,9 +13,10 @@ from kgen import resources
 from kgen.cli.common import UsageError, chosen_dtypes
 from kgen.cli.specs import Specs, users_code
 from kgen.emit.package import Contents
-from kgen.fusion import signatures
+from kgen.fusion import interfaces, signatures
 from kgen.fusion.function import Fused
-from kgen.fusion.recording import record
+from kgen.fusion.recording import Recording, record
+from kgen.plan.forms import Interface
 from kgen.plan.kernels import INDICES, TARGETS, Kernel, kernels_of, named
 from kgen.runtime import usage
 from kgen.runtime.library import cast_kernel
@@ -30,17 +31,33 @@ class Selection:
         self._specs = specs
         self._kernels: dict[str, Kernel] = {}  # by place, since each trace of a call makes new specs
         self._labels: dict[str, dict[str, None]] = {}  # by target, those that a file's name doesn't tell
-        self._entries: dict[str, Kernel] = {}
+        self._calls: dict[str, tuple[interfaces.Call, Recording]] = {}  # by label, the fused ones on the host
         self.ops: list[Spec] = list(specs.catalog)
         self.functions = list(specs.functions)
 
-    def contents(self) -> Contents:
+    def contents(self, c_functions: Mapping[str, Interface], prefix: str) -> Contents:
         scripts = {
             script.file: [name for name in script.functions if name in self.functions] for script in self._specs.scripts
         }
         labels = {target: sorted(each) for target, each in sorted(self._labels.items())}
         kernels = [self._kernels[place] for place in sorted(self._kernels)]
-        return Contents(self._specs.catalog, self.ops, kernels, scripts, labels, self._entries)
+        return Contents(self._specs.catalog, self.ops, kernels, scripts, labels, c_functions, prefix)
+
+    def c_functions(self) -> tuple[dict[str, Interface], list[str]]:
+        """Those of the fused calls by their kernels' names, and a line on each function that lacks some."""
+        found: dict[str, Interface] = {}
+        lacking: dict[tuple[str, str], list[str]] = {}
+        for label in sorted(self._calls, key=lambda label: (len(self._calls[label][0].values), label)):
+            call, recording = self._calls[label]
+            try:
+                interface, name = interfaces.of(call, recording, label), recording.steps[0].kernel.name
+                found[name] = interfaces.merged(found[name], interface) if name in found else interface
+            except interfaces.NoInterfaceError as error:
+                lacking.setdefault((label.partition("(")[0].strip(), str(error)), []).append(label)
+        return found, [
+            f"{labels[0]}{f' and {len(labels) - 1} more' * (len(labels) > 1)}: no C function, since {reason}"
+            for (_, reason), labels in lacking.items()
+        ]
 
     def by_dtype(
         self, ops: Sequence[str] | None, names: Sequence[str] | None, targets: Sequence[str], named_too: Sequence[str]
@@ -140,8 +157,8 @@ class Selection:
             recording = users_code(partial(record, functions[name].function, values, keywords, rows=rows), advice)
             for step in recording.all_steps:
                 self._add(step.kernel._replace(target=target))
-            if rows and target == "c" and recording.is_one_call:
-                self._entries[recording.steps[0].kernel.name] = recording.steps[0].kernel
+            if rows and target == "c":
+                self._calls[label] = interfaces.Call(functions[name].function, values, keywords), recording
         self._labels.setdefault(target, {})[label] = None
 
     def _add(self, kernel: Kernel) -> None:

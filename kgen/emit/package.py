@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 from kgen import resources
 from kgen.emit import python
-from kgen.emit.c import api
+from kgen.emit.c import api, linkage
 from kgen.emit.c import files as c
 from kgen.emit.cuda import files as cuda
+from kgen.plan.forms import Interface
 from kgen.plan.kernels import TARGETS, Kernel
 from kgen.spec.catalog import Catalog
 from kgen.spec.loader import SpecFile
@@ -25,7 +26,8 @@ class Contents(NamedTuple):
     kernels: Sequence[Kernel]
     scripts: Mapping[SpecFile, Sequence[str]]  # Python files, with the names of their fused functions
     labels: Mapping[str, Sequence[str]]  # by target, what the kernels' file names don't tell, such as fused calls
-    entries: Mapping[str, Kernel]  # the fused kernels that stand for a whole call, which C can make too
+    interfaces: Mapping[str, Interface]  # by name, of the fused kernels that stand for a whole call in C too
+    prefix: str  # of the C library
 
 
 def kernel_source(catalog: Catalog, kernel: Kernel) -> str:
@@ -38,9 +40,9 @@ def package_files(contents: Contents) -> dict[str, str]:
     files = {f"{kernel.target}/{kernel.path}": kernel_source(catalog, kernel) for kernel in kernels}
     shared = [file for target in dict.fromkeys(kernel.target for kernel in kernels) for file in _shared(target)]
     if on_host := [kernel for kernel in kernels if kernel.target == "c"]:
-        runtime = [path.removeprefix("c/") for path, _, _ in shared if path.startswith("c/runtime/")]
-        callable_from_c = [kernel for kernel in on_host if not kernel.spec.fused or kernel.name in contents.entries]
-        shared += api.library_files(catalog, callable_from_c, runtime)
+        bodies = {path: body for path, _, body in shared} | {path: body_of(text) for path, text in files.items()}
+        texts = {path.removeprefix("c/"): body for path, body in bodies.items() if path.startswith("c/")}
+        shared += api.library_files(catalog, on_host, contents.interfaces, texts, contents.prefix)
     for path, origin, body in (*shared, *_python(contents)):
         files[path] = stamp(path, origin, body)
     return files
@@ -65,6 +67,7 @@ def _python(contents: Contents) -> Iterator[tuple[str, str, str]]:
         "format": FORMAT_VERSION,
         "specs": [names[file] for file in contents.catalog.files],
         "scripts": [names[file] for file in contents.scripts],
+        **({"prefix": contents.prefix} if contents.prefix != linkage.DEFAULT_PREFIX else {}),
         **{f"labels.{target}": labels for target, labels in contents.labels.items()},
     }
     lines = (f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in manifest.items())

@@ -65,5 +65,5 @@ def states(folding: Folding, trace: Trace) -> dict[str, Value]:
 
 
 def _refuse_empty(trace: Trace, name: str, length: int) -> None:
-    if not trace.tape.holds(operator.truth, length):
+    if not trace.tape.expects(operator.truth, length):
         raise ValueError(f"{trace.name}: {name} is over an empty axis, so there is no result")

@@ -34,15 +34,6 @@ class Recording(NamedTuple):
     def all_steps(self) -> list[Step]:
         return [*(self.checks.steps if self.checks else ()), *self.steps]
 
-    @property
-    def is_one_call(self) -> bool:
-        """Whether one kernel does it all, on the arguments as they are."""
-        leaves = [leaf for step in self.steps for leaf in step.inputs]
-        as_given = (
-            self.tape.is_argument(source.slot) and placement == natural(source.dims) for source, placement in leaves
-        )
-        return len(self.steps) == 1 and all(as_given)
-
 
 def record(
     function: Callable[..., Any], given: Sequence[Any], keywords: Sequence[str], *, rows: bool = True
@@ -50,7 +41,7 @@ def record(
     """`given` has the arguments, with those that `keywords` names last. Without `rows`, no kernel makes two passes."""
     trace = Trace(name_of(function), given)
     count = len(given) - len(keywords)
-    names = [*_parameters(function, count), *keywords]
+    names = [*parameter_names(function, count), *keywords]
     arguments = [_stand_in(trace, name, slot, given[slot]) for slot, name in enumerate(names)]
     try:
         returned = function(*arguments[:count], **dict(zip(keywords, arguments[count:], strict=True)))
@@ -81,7 +72,7 @@ def name_of(function: Callable[..., Any]) -> str:
     return str(getattr(function, "__name__", "fused"))
 
 
-def _parameters(function: Callable[..., Any], count: int) -> list[str]:
+def parameter_names(function: Callable[..., Any], count: int) -> list[str]:
     try:
         parameters = list(inspect.signature(function).parameters.values())
     except (TypeError, ValueError):
@@ -132,4 +123,4 @@ def _fits_cache(trace: Trace, folding: Folding) -> bool:
     if not along:
         return False
     length, longest = trace.size(along), LONGEST_ROW if max(extents) in folding.axes else LONGEST_COLUMN
-    return tape.holds(operator.truth, length) and tape.holds(operator.le, length, tape.constant(longest))
+    return tape.expects(operator.truth, length) and tape.expects(operator.le, length, tape.constant(longest))

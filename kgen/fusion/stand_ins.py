@@ -84,11 +84,12 @@ class Array(_Dispatching, NDArrayOperatorsMixin):
 
     @property
     def ndim(self) -> int:
+        self._trace.tape.shows_ranks = True
         return len(self.value.dims)
 
     @property
     def shape(self) -> tuple[Any, ...]:
-        self._trace.shows_shapes = True
+        self._trace.shows_shapes = self._trace.tape.shows_ranks = True
         return tuple(1 if dim is None else Number(Scalar(self._trace, dim, "extent")) for dim in self.value.dims)
 
     @property
@@ -241,7 +242,7 @@ def _call(
 
 
 def _viewing(view: Array, base: Any) -> Array:
-    view.is_shared = True
+    view.is_shared = view.value.trace.tape.shows_ranks = True
     if type(base) is Array:
         base.is_shared = True
     return view

@@ -25,6 +25,7 @@ class Step(NamedTuple):
     axes: frozenset[int]
     inputs: list[Leaf]
     outputs: list[Output]
+    spans: list[frozenset[int]]  # for each fold, the numbers of the inputs that it reads
 
 
 def identifier(name: str) -> str:
@@ -96,7 +97,9 @@ def step_of(group: Group, doc: str, file: str) -> Step:
         **keys,
     )
     flags = (lead.exclusive, lead.reverse) if lead else (False, False)
-    return Step(Kernel(spec, dtype, (), *flags), group.dims, axes, leaves, group.outputs)
+    read = [trace.leaves_of(folding.roots) for folding in group.levels]
+    spans = [frozenset(k for k, leaf in enumerate(leaves) if leaf in each) for each in read]
+    return Step(Kernel(spec, dtype, (), *flags), group.dims, axes, leaves, group.outputs, spans)
 
 
 def _outputs(members: Iterable[Member]) -> Mapping[str, Node]:

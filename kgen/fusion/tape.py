@@ -17,6 +17,8 @@ class Tape:
         self._constants: dict[tuple[type, str], int] = {}
         self._types: list[type] = []
         self._guards: dict[int, str] = {}
+        self._acted_on: set[int] = set()
+        self.shows_ranks = False  # the function has asked for an array's rank, or moved its axes
 
     def is_argument(self, slot: int | None) -> bool:
         return slot is not None and slot < self._arguments
@@ -39,11 +41,22 @@ class Tape:
 
     def pin(self, slot: int) -> Any:
         """The slot's value, which the trace now depends on."""
-        self._guards[slot] = repr(self.values[slot])  # repr tells -0.0 from 0.0, and equates NaNs
-        return self.values[slot]
+        self._acted_on.add(slot)
+        return self._guarded(slot)
 
     def holds(self, test: Callable[..., Any], *slots: int) -> bool:
         return bool(self.pin(self.apply(test, *slots)))
+
+    def expects(self, test: Callable[..., Any], *slots: int) -> bool:
+        """Likewise, for a test of whether kernels can take the call, which has no say in what they compute."""
+        return bool(self._guarded(self.apply(test, *slots)))
+
+    def arguments_acted_on(self) -> set[int]:
+        """Those whose values or extents decided what the function did."""
+        slots = set(self._acted_on)
+        for (_, operands), slot in reversed(self._steps.items()):
+            slots.update(operands if slot in slots else ())
+        return set(filter(self.is_argument, slots))
 
     def close(self) -> None:
         """Lets go of the arguments."""
@@ -59,6 +72,10 @@ class Tape:
             return None
         same_types = list(map(type, values[len(arguments) :])) == self._types
         return values if same_types and all(repr(values[slot]) == text for slot, text in self._guards.items()) else None
+
+    def _guarded(self, slot: int) -> Any:
+        self._guards[slot] = repr(self.values[slot])  # repr tells -0.0 from 0.0, and equates NaNs
+        return self.values[slot]
 
 
 @cache

@@ -160,7 +160,7 @@ class Trace:
             for axis, dim in enumerate(self.settled(dims), -len(dims)):
                 (other,) = self.settled((result[axis],))
                 if dim is not None and other is not None and dim != other:
-                    self.tape.holds(operator.eq, dim, other)
+                    self.tape.expects(operator.eq, dim, other)
                     self._same_as[max(dim, other)] = min(dim, other)
                 result[axis] = other if dim is None else dim
         return self.settled(tuple(result))

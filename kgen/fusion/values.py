@@ -124,7 +124,7 @@ def _operand(trace: Trace, given: Any) -> Operand:
 
 def _fits(number: Scalar, dtype: DType) -> bool:
     tape, (lowest, highest) = number.trace.tape, dtype.limits
-    return tape.holds(operator.ge, number.slot, tape.constant(lowest)) and tape.holds(
+    return tape.expects(operator.ge, number.slot, tape.constant(lowest)) and tape.expects(
         operator.le, number.slot, tape.constant(highest)
     )
 

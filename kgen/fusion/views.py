@@ -56,6 +56,8 @@ def expand_dims(a: Value, axis: Any) -> Value:
 
 def squeeze(a: Value, axis: Any = None) -> Value:
     stand_in(a).squeeze(pinned(axis))
+    for dim in (dim for dim in a.dims if dim is not None and axis is None):
+        a.trace.tape.holds(operator.ne, dim, a.trace.tape.constant(1))  # the extents decide which axes stay
     named = range(len(a.dims)) if axis is None else [_axis(a, each) for each in _several(axis)]
     return a.arranged([axis for axis, dim in enumerate(a.dims) if dim is not None or axis not in named])
 

@@ -1,6 +1,8 @@
 #include "library.h"
 
+#include "float_mode.h"
 #include "kgen/transpose.h"
+#include "pool.h"
 #include "tiles.h"
 
 // A call's operands as the runtime takes them.
@@ -19,6 +21,12 @@ KGEN_TRANSPOSER(1)
 KGEN_TRANSPOSER(2)
 KGEN_TRANSPOSER(4)
 KGEN_TRANSPOSER(8)
+
+#ifdef __ELF__
+// The pool defines it under its link name.
+__attribute__((weak)) void plain_set_num_threads(int threads) __asm__(KGEN_PREFIX "_set_num_threads");
+void plain_set_num_threads(int threads) { kgen_set_num_threads(threads); }
+#endif
 
 static bool open_arrays(call_arrays *call, const kgen_signature *signature, const kgen_operand *operands, bool only_asks)
 {
@@ -69,7 +77,20 @@ kgen_status kgen_call_map(const kgen_map_kernel *kernel, const kgen_operand *ope
     if (!open_arrays(&call, &kernel->signature, operands, kgen_only_asks(workspace)))
         return KGEN_BAD_ARGUMENT;
     start_asking(workspace);
+    KGEN_IN_DEFAULT_FLOAT_MODE;
     return kgen_map(kernel, call.array, workspace);
+}
+
+kgen_status kgen_call_fused_map(const kgen_map_kernel *kernel, const kgen_form *forms, const kgen_operand *operands,
+                                kgen_workspace *workspace)
+{
+    call_arrays call;
+    if (!open_arrays(&call, &kernel->signature, operands, kgen_only_asks(workspace)))
+        return KGEN_BAD_ARGUMENT;
+    for (const kgen_form *form = forms; form->shapes; form++)
+        if (kgen_has_form(form, call.array, kernel->signature.inputs))
+            return kgen_call_map(kernel, operands, workspace);
+    return KGEN_NO_KERNEL;
 }
 
 // Whether the inputs broadcast to `shape`, and the outputs are what a fold over `axes` gives.
@@ -109,29 +130,71 @@ static const kgen_fold_kernel *choose(const kgen_choice *choices, int flags, int
     return usable;
 }
 
-kgen_status kgen_call_fold(const kgen_choice *choices, bool refuses_empty, const kgen_operand *operands, int axis,
-                           int flags, kgen_workspace *workspace)
+static kgen_status fold_over(const kgen_choice *choices, bool refuses_empty, const kgen_array *arrays, uint64_t axes,
+                             int flags, kgen_workspace *workspace)
 {
-    call_arrays call;
-    const kgen_signature *signature = &choices->kernel->signature;
-    if (!open_arrays(&call, signature, operands, kgen_only_asks(workspace)) || flags & ~(KGEN_EXCLUSIVE | KGEN_REVERSE))
-        return KGEN_BAD_ARGUMENT;
     int64_t shape[KGEN_MAX_AXES], length = 1, columns = 1, size = 1;
-    const int ndim = kgen_common_shape(call.array, signature->inputs, shape);
-    if (axis != KGEN_ALL_AXES && (axis < -ndim || axis >= ndim))
-        return KGEN_BAD_ARGUMENT;
-    const uint64_t axes = axis == KGEN_ALL_AXES ? UINT64_MAX : UINT64_C(1) << (axis + ndim) % ndim;
+    const int ndim = kgen_common_shape(arrays, choices->kernel->signature.inputs, shape);
     for (int d = 0; d < ndim; d++) {
         if (__builtin_mul_overflow(size, kgen_max(1, shape[d]), &size))
             return KGEN_BAD_SHAPE;
         length *= axes >> d & 1 ? shape[d] : 1;
         columns = axes >> d & 1 ? 1 : columns * shape[d];
     }
-    if (!suits_fold(choices->kernel, call.array, ndim, shape, axes) || (refuses_empty && length == 0))
+    if (!suits_fold(choices->kernel, arrays, ndim, shape, axes) || (refuses_empty && length == 0))
         return KGEN_BAD_SHAPE;
     const kgen_fold_kernel *kernel = choose(choices, flags, length, columns);
     start_asking(workspace);
-    return kernel ? kgen_fold(kernel, call.array, axes, workspace) : KGEN_NO_KERNEL;
+    KGEN_IN_DEFAULT_FLOAT_MODE;
+    return kernel ? kgen_fold(kernel, arrays, axes, workspace) : KGEN_NO_KERNEL;
+}
+
+// Whether the inputs have that axis. If so, `axes` gets a bit for each one that it names.
+static bool open_axis(uint64_t *axes, const kgen_array *arrays, int inputs, int axis)
+{
+    int64_t shape[KGEN_MAX_AXES];
+    const int ndim = kgen_common_shape(arrays, inputs, shape);
+    if (axis != KGEN_ALL_AXES && (axis < -ndim || axis >= ndim))
+        return false;
+    *axes = axis == KGEN_ALL_AXES ? UINT64_MAX : UINT64_C(1) << (axis + ndim) % ndim;
+    return true;
+}
+
+kgen_status kgen_call_fold(const kgen_choice *choices, bool refuses_empty, const kgen_operand *operands, int axis,
+                           int flags, kgen_workspace *workspace)
+{
+    call_arrays call;
+    uint64_t axes;
+    const kgen_signature *signature = &choices->kernel->signature;
+    if (!open_arrays(&call, signature, operands, kgen_only_asks(workspace))
+        || !open_axis(&axes, call.array, signature->inputs, axis) || flags & ~(KGEN_EXCLUSIVE | KGEN_REVERSE))
+        return KGEN_BAD_ARGUMENT;
+    return fold_over(choices, refuses_empty, call.array, axes, flags, workspace);
+}
+
+kgen_status kgen_call_fused_fold(const kgen_choice *choices, bool refuses_empty, const kgen_form *forms,
+                                 const uint32_t *spans, const kgen_operand *operands, int axis,
+                                 kgen_workspace *workspace)
+{
+    call_arrays call;
+    uint64_t named, ways[2];
+    const int inputs = choices->kernel->signature.inputs;
+    if (!open_arrays(&call, &choices->kernel->signature, operands, kgen_only_asks(workspace))
+        || !open_axis(&named, call.array, inputs, axis))
+        return KGEN_BAD_ARGUMENT;
+    kgen_status status = KGEN_NO_KERNEL;
+    for (const kgen_form *form = forms; form->shapes; form++) {
+        if (!kgen_has_form(form, call.array, inputs))
+            continue;
+        status = status == KGEN_NO_KERNEL ? KGEN_BAD_ARGUMENT : status;
+        for (int k = 0, count = kgen_axes_to_fold(ways, form, call.array, inputs, axis, named); k < count; k++) {
+            const bool is_pythons = kgen_folds_as_python(form, spans, call.array, inputs, ways[k]);
+            status = is_pythons ? fold_over(choices, refuses_empty, call.array, ways[k], 0, workspace) : KGEN_BAD_SHAPE;
+            if (status != KGEN_BAD_SHAPE)
+                return status;
+        }
+    }
+    return status;
 }
 
 kgen_status kgen_call_diag(const kgen_diag_kernel *kernel, const kgen_operand *operands, int64_t k)
@@ -182,8 +245,9 @@ static kgen_status select_axes(const kgen_array *data, const kgen_array *written
     return KGEN_OK;
 }
 
-kgen_status kgen_call_mesh(const kgen_mesh_kernel *kernel, const kgen_operand *operands, bool batched,
-                           const kgen_indices *indices, int count)
+// With `halves`, that is the format of an incr's arrays, and `kernel` only describes them.
+static kgen_status run_mesh(const kgen_mesh_kernel *kernel, const kgen_half_format *halves,
+                            const kgen_operand *operands, bool batched, const kgen_indices *indices, int count)
 {
     call_arrays call;
     if (!open_arrays(&call, &kernel->signature, operands, false))
@@ -200,5 +264,24 @@ kgen_status kgen_call_mesh(const kgen_mesh_kernel *kernel, const kgen_operand *o
         return KGEN_BAD_SHAPE;
     for (int d = 0, own = given->ndim - data->ndim; d < data->ndim; d++, own++)
         strides[d] = own < 0 || given->shape[own] == 1 ? 0 : given->strides[own];
-    return kgen_overlaps(&kernel->signature, call.array, false) ? KGEN_OVERLAP : kgen_mesh(kernel, data, &value, by_axis);
+    if (kgen_overlaps(&kernel->signature, call.array, false))
+        return KGEN_OVERLAP;
+    KGEN_IN_DEFAULT_FLOAT_MODE;
+    return halves ? kgen_incr_halves(halves, data, &value, by_axis) : kgen_mesh(kernel, data, &value, by_axis);
+}
+
+kgen_status kgen_call_mesh(const kgen_mesh_kernel *kernel, const kgen_operand *operands, bool batched,
+                           const kgen_indices *indices, int count)
+{
+    return run_mesh(kernel, NULL, operands, batched, indices, count);
+}
+
+kgen_status kgen_call_incr(const kgen_half_format *format, const kgen_operand *operands, bool batched,
+                           const kgen_indices *indices, int count)
+{
+    static const kgen_mesh_kernel described = {
+        .signature = {.inputs = 1, .outputs = 1, .itemsize = {2, 2}},
+        .writes = true,
+    };
+    return run_mesh(&described, format, operands, batched, indices, count);
 }

@@ -1,7 +1,17 @@
 // What the C library's entry points call: these check a caller's arguments, and hand them to the runtime.
 #pragma once
 
-#include "runtime.h"
+#include "forms.h"
+#include "halves.h"
+
+// Gives a function, which the header has renamed, its plain name too.
+#ifdef __ELF__
+#define KGEN_QUOTED(name) #name
+#define KGEN_PLAIN_NAME(name) \
+    extern __typeof__(name) name##_plain __asm__(#name) __attribute__((weak, alias(KGEN_QUOTED(name))))
+#else
+#define KGEN_PLAIN_NAME(name) extern __typeof__(name) name
+#endif
 
 typedef struct {
     const void *data;
@@ -21,3 +31,12 @@ kgen_status kgen_call_fold(const kgen_choice *choices, bool refuses_empty, const
 kgen_status kgen_call_diag(const kgen_diag_kernel *kernel, const kgen_operand *operands, int64_t k);
 kgen_status kgen_call_mesh(const kgen_mesh_kernel *kernel, const kgen_operand *operands, bool batched,
                            const kgen_indices *indices, int count);
+kgen_status kgen_call_incr(const kgen_half_format *format, const kgen_operand *operands, bool batched,
+                           const kgen_indices *indices, int count);
+
+// A fused function's kernel runs only on inputs that have one of its forms.
+kgen_status kgen_call_fused_map(const kgen_map_kernel *kernel, const kgen_form *forms, const kgen_operand *operands,
+                                kgen_workspace *workspace);
+kgen_status kgen_call_fused_fold(const kgen_choice *choices, bool refuses_empty, const kgen_form *forms,
+                                 const uint32_t *spans, const kgen_operand *operands, int axis,
+                                 kgen_workspace *workspace);

@@ -4,6 +4,10 @@
 #include <stdatomic.h>
 #include <stdint.h>
 
+#include "kgen/linkage.h"
+
+void kgen_set_num_threads(int threads);
+
 // `worker` is below the number of threads asked for, and no two tasks with one worker run at once.
 typedef void kgen_task_fn(void *context, int64_t task, int worker);
 

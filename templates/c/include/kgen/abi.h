@@ -9,6 +9,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "linkage.h"
+
 enum { KGEN_MAX_OPERANDS = 32 };
 
 // What all descriptors begin with. Operands are numbered inputs first.

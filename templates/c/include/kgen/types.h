@@ -13,7 +13,7 @@ typedef enum {
     KGEN_BAD_INDEX = 5,        // an index of a mesh op is out of range
     KGEN_BAD_ARGUMENT = 8,     // a null pointer, a negative extent, too many axes, or a bad axis or flag
     KGEN_SMALL_WORKSPACE = 9,  // the workspace has fewer bytes than the call needs
-    KGEN_NO_KERNEL = 10        // the package was generated without the kernel for these flags or this length
+    KGEN_NO_KERNEL = 10        // the package was generated without the kernel for these flags or these shapes
 } kgen_status;
 
 // How an array lies in memory. With no axes it is a single element.
@@ -49,8 +49,5 @@ typedef struct {
     void *data;
     size_t size;
 } kgen_workspace;
-
-// The most threads that a call uses, the caller's included. It starts as 1. Results don't depend on it.
-void kgen_set_num_threads(int threads);
 
 #endif

@@ -1,0 +1,156 @@
+"""The C library gives Python's numbers, or an error status."""
+
+import re
+
+import ml_dtypes
+import numpy as np
+import pytest
+from c_library import ALL_AXES, BAD_ARGUMENT, BAD_INDEX, BAD_SHAPE, NO_KERNEL, OK, build_quickly, call, generate
+from samples import ROOT, assert_same
+
+from kgen import ops
+
+FUNCTIONS = """
+def centre(x): return x - x.mean((1, 2), keepdims=True)
+def share(x): return x - x.sum()
+def weigh(x, w): return (x - x.sum(-1, keepdims=True)) * w
+def down(x, w): return (x - x.sum(0)) * w
+def peak(x, dim=-1): return x.max(dim)
+def floor(x): return x.max(-1, initial=-9)
+def gate(x, s, axis=-1): return (x - x.sum(axis, keepdims=True)) * s
+def ranked(x, w): return x * w if w.ndim == 1 else x + w
+def count(x): return x * x.shape[0]
+def shift(x, k): return x + k
+"""
+CALLS = {
+    "centre": "float32[2, 3, 4]",
+    "gate": "float32[3, 4], float32[3, 1]",
+    "ranked": "float32[3, 4], float32[4]",
+    "count": "float32[1, 4]",
+    "shift": "float32, 0.5",
+}
+
+
+def script(folder, text):
+    (path := folder / "mine.py").write_text("import kgen, numpy as np\n" + text.replace("\ndef ", "\n@kgen.fuse\ndef "))
+    return path
+
+
+@pytest.fixture(scope="module")
+def library(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("library")
+    labels = [f"{name}({given})" for name, given in CALLS.items()]
+    labels += ["incr_mesh_indexing_float16", "batched_incr_mesh_indexing_bfloat16"]
+    names = ",".join(re.findall(r"def (\w+)", FUNCTIONS))
+    specs = [script(folder, FUNCTIONS), ROOT / "kgen/spec/builtin/indexing.toml"]
+    sources = generate(folder / "package", *specs, f"--ops={names}", *(f"--add={label}" for label in labels))
+    return build_quickly(sources, folder / "library.so")
+
+
+@pytest.mark.parametrize(
+    ("name", "shapes", "axis", "status"),
+    [
+        ("centre", [(3, 2, 4)], 1, OK),
+        ("centre", [(3, 2, 4, 5)], -2, OK),
+        ("centre", [(1, 2, 4)], ALL_AXES, OK),
+        ("centre", [(3, 2, 4)], 0, BAD_ARGUMENT),
+        ("centre", [(3, 2, 4)], ALL_AXES, BAD_ARGUMENT),
+        ("centre", [(2, 4)], 1, NO_KERNEL),
+        ("share", [(2, 3, 4)], ALL_AXES, OK),
+        ("share", [(4,)], 0, OK),
+        ("share", [(3, 4)], 0, BAD_ARGUMENT),
+        ("weigh", [(2, 1, 3, 1, 2, 2, 2, 5), (5,)], 7, OK),
+        ("weigh", [(5,), (3, 5)], -1, OK),
+        ("weigh", [(3, 5), ()], 1, OK),
+        ("weigh", [(3, 5), (5,)], 0, BAD_ARGUMENT),
+        ("weigh", [(3, 1), (5,)], -1, BAD_SHAPE),  # Python sums one element, and the kernel would sum five
+        ("down", [(3, 5), (5,)], 0, OK),
+        ("down", [(5,), (3, 5)], 0, BAD_SHAPE),
+        ("down", [(1, 5), (1, 1, 5)], 0, BAD_SHAPE),
+        ("peak", [(3, 4, 5)], 1, OK),
+        ("peak", [(3, 4, 5)], -3, OK),
+        ("peak", [(3, 4)], ALL_AXES, OK),
+        ("peak", [(0, 4)], 1, OK),
+        ("peak", [(3, 0)], 1, BAD_SHAPE),
+        ("floor", [(3, 0)], 1, OK),
+        ("gate", [(3, 4), (3, 1)], 1, OK),
+        ("gate", [(2, 3, 4), (1, 4)], 1, OK),
+        ("gate", [(3, 4), (3, 1)], 0, BAD_ARGUMENT),
+        ("ranked", [(2, 3, 4), (4,)], None, OK),
+        ("ranked", [(3, 4), (1, 4)], None, NO_KERNEL),
+        ("count", [(1, 7)], None, OK),
+        ("count", [(2, 7)], None, NO_KERNEL),
+        ("shift", [(2,) * 10, ()], None, OK),
+    ],
+)
+def test_a_fused_function(library, name, shapes, axis, status):
+    """On whole numbers, NumPy's results are exact."""
+    exec(FUNCTIONS, functions := {})
+    inputs = [np.random.default_rng(k).integers(-9, 9, shape).astype(np.float32) for k, shape in enumerate(shapes)]
+    options = [None if axis == ALL_AXES else axis] * (name in ("peak", "gate"))
+    if status == OK:
+        expected = np.asarray(functions[name](*inputs, *options))
+    else:
+        expected = np.full(shapes[0][:-1] if name == "peak" else np.broadcast_shapes(*shapes), 77, np.float32)
+    out = np.full_like(expected, 77)
+    assert call(library[f"kgen_{name}_float32"], *inputs, *[axis] * (axis is not None), out, None) == status
+    assert_same(out, expected)
+
+
+@pytest.mark.parametrize(
+    ("body", "arguments", "reason"),
+    [
+        ("x * np.float32([1, 2])", "float32, 1", "it reads an array that is no argument"),
+        ("x.sum(0), x.sum(1)", "float32, 1", "it takes 2 kernels"),
+        ("x ** k", "int32, int32", "Python checks its arrays' values in each call"),
+        ("x ** k", "int32, 5", "Python acts on the value of k"),
+        ("x * k if k > 0 else x", "float32, 2.0", "Python acts on the value of k"),
+        ("x * (1 - k)", "float32, 2.0", "its kernel takes a number that Python works out in each call"),
+        ("x if len(x) > 1 else -x", "float32, 1", "Python acts on the extents of x"),
+        ("x.squeeze() + k", "float32, float32", "Python acts on the extents of x"),
+        ("x + k.T", "float32, float32", "it moves the axes of k"),
+        ("x.cumsum(0).T", "float32, 1", "it moves the axes of a result"),
+        ("(x + np.zeros_like(k)).sum(1)", "float32[2, 1], float32", "a fold takes its shape from an array that it"),
+    ],
+)
+def test_generate_says_why_a_function_has_none(tmp_path, capsys, body, arguments, reason):
+    path = script(tmp_path, f"\ndef odd(x, k): return {body}\ndef even(x): return -x")
+    header = (generate(tmp_path / "out", path, f"--add=odd({arguments})") / "api/kgen.h").read_text()
+    assert capsys.readouterr().out.splitlines()[1].startswith(f"odd({arguments}): no C function, since {reason}")
+    assert re.findall(r"kgen_status (\w+)\(", header) == ["kgen_even_float32"]
+
+
+def test_each_call_with_a_kernel_of_its_own_has_a_function(tmp_path):
+    path = script(tmp_path, "\ndef total(x, back=False): return kgen.ops.cumsum(x, axis=0, reverse=back)")
+    sources = generate(tmp_path / "out", path, "--add=total(float32, True)", "--add=total(float32)")
+    found = re.findall(r"In Python: (.*\))\..*\nkgen_status (\w+)", (sources / "api/kgen.h").read_text())
+    assert found == [("total(float32)", "kgen_total_float32"), ("total(float32, True)", "kgen_total_float32_2")]
+
+
+def test_incr_of_16_bit_floats_rounds_once(library):
+    data, ones = np.array([2048, 7], np.float16), np.ones((), np.float16)
+    assert call(library.kgen_incr_mesh_indexing_float16, data, ones, {0: np.array([0, -2] * 3)}) == OK
+    assert call(library.kgen_incr_mesh_indexing_float16, data, ones, {0: np.array([1, 2])}) == BAD_INDEX
+    assert data.tolist() == [2054, 7]
+
+
+@pytest.mark.parametrize(
+    ("shape", "picked", "batched"),
+    [
+        ((), {}, False),
+        ((5, 300), {0: 40}, False),
+        ((3, 4), {1: 0}, False),
+        ((4, 3, 700), {0: 9, 2: 1500}, False),
+        ((3, 6, 5), {1: 20}, True),
+        ((2, 4, 3), {1: 7, 2: 9}, True),
+    ],
+)
+def test_incr_of_16_bit_floats_gives_pythons_bits(library, shape, picked, batched):
+    rng, dtype = np.random.default_rng(0), np.dtype(ml_dtypes.bfloat16 if batched else np.float16)
+    name = f"{'batched_' * batched}incr_mesh_indexing"
+    indices = {d: rng.integers(-shape[d], shape[d], (*shape[:batched], n)) for d, n in picked.items()}
+    value = rng.normal(size=[picked.get(d, extent) for d, extent in enumerate(shape)]).astype(dtype)
+    data = rng.normal(size=shape[::-1]).astype(dtype).T
+    expected = getattr(ops, name)(data.copy(), value, indices)
+    assert call(library[f"kgen_{name}_{dtype.name}"], data, value, indices) == OK
+    assert_same(data, expected)
