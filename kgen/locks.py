@@ -56,12 +56,13 @@ _held: set[tuple[int, ...]] = set()  # files, with the process and thread that h
 def locked(path: str, flags: int = os.O_RDONLY, patience: float | None = None) -> Iterator[None]:
     """Holds a file or a folder. Raises BlockingIOError if another has held it for `patience` seconds."""
     import fcntl
-    from threading import get_ident
 
     descriptor, started = os.open(path, flags, 0o600), time.monotonic()
     try:
         stat = os.fstat(descriptor)
-        if (holding := (stat.st_dev, stat.st_ino, os.getpid(), get_ident())) in _held:  # it would wait for itself
+        if (
+            holding := (stat.st_dev, stat.st_ino, os.getpid(), threading.get_ident())
+        ) in _held:  # it would wait for itself
             yield
             return
         while True:
