@@ -2,15 +2,14 @@
 
 import operator
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cache
 
 from kgen.fusion.trace import Folding, Trace
 from kgen.fusion.values import Value, leaves_for, of_source
 from kgen.spec import catalog, loader
 from kgen.spec.catalog import Catalog
-from kgen.spec.dtypes import INT64, DType
-from kgen.spec.graph import Node
+from kgen.spec.dtypes import DType
 from kgen.spec.model import Reduce, Scan
 from kgen.spec.programs import FoldProgram, program_of
 
@@ -24,11 +23,6 @@ def program_named(name: str, dtype: DType) -> FoldProgram:
     specs = catalog.builtin() if name in catalog.builtin().specs else _numpy_specs()
     program: FoldProgram = program_of(specs, specs.specs[name], dtype, ())
     return program
-
-
-def read(program: FoldProgram, parts: Sequence[Value], **others: Node) -> Mapping[str, Node]:
-    """The state of one element. `others` may replace `index` and `count`."""
-    return parts[0].trace.graph.adopted(program.read, leaves_for(program, parts) | others).results
 
 
 def fold(
@@ -46,22 +40,17 @@ def fold(
     """
     trace, spec = parts[0].trace, program.spec
     dims = trace.broadcast([part.dims for part in parts])
+    along = frozenset(axis - len(dims) for axis in axes)
+    elements = trace.graph.adopted(program.read, leaves_for(program, parts)).results
+    sources = trace.fold(Folding(program, elements, dims, along, isinstance(spec, Scan), **flags), program.outputs)
     if isinstance(spec, Reduce) and spec.empty == "error" and not any_length:
         _refuse_empty(trace, spec.name, trace.size(dims[axis] for axis in axes))
-    along = frozenset(axis - len(dims) for axis in axes)
-    folding = Folding(program, read(program, parts), dims, along, isinstance(spec, Scan), **flags)
-    sources = trace.fold(folding, program.outputs)
+        trace.need_elements.update(source.maker for source in sources.values())
     results = [of_source(trace, sources[key], dtype) for key, dtype in program.outputs.items()]
     if isinstance(spec, Scan):
         flat = (trace.size(dims) if any(dim is not None for dim in dims) else None,)
         return results if len(axes) == 1 else [result.stored(flat) for result in results]
     return results if keepdims else [x.arranged([d for d in range(len(dims)) if d not in axes]) for x in results]
-
-
-def states(folding: Folding, trace: Trace) -> dict[str, Value]:
-    """The fields of a raw fold's state, and for a scan also `index`."""
-    kinds = {**folding.program.state, **({"index": INT64} if folding.scans else {})}
-    return {key: of_source(trace, source) for key, source in trace.fold(folding, kinds).items()}
 
 
 def _refuse_empty(trace: Trace, name: str, length: int) -> None:

@@ -18,13 +18,15 @@ class Output(NamedTuple):
 class Group:
     """One kernel: a map, or folds over the same axes with the stores that follow from them."""
 
-    def __init__(self, trace: Trace, dims: Dims, lead: Folding | None, fits_cache: Callable[[Folding], bool]) -> None:
+    def __init__(
+        self, trace: Trace, dims: Dims, lead: Folding | None, fits_cache: Callable[[Folding], bool], spare: int
+    ) -> None:
         self.trace, self.dims, self.lead = trace, dims, lead
         self.levels: dict[Folding, int] = {}  # how many passes each fold waits for
         self.outputs: list[Output] = []
         self.inputs: dict[Leaf, None] = {}
         self.is_row = False
-        self._fits_cache = fits_cache
+        self._fits_cache, self._spare = fits_cache, spare
 
     def makes(self, source: Source) -> bool:
         return source.maker in self.levels or any(output.target is source for output in self.outputs)
@@ -37,7 +39,8 @@ class Group:
         if own and not (self._line_up(own) and self._may_be_row()):
             return False
         fields = sum(len(each.elements) for each in (*self.levels, folding))
-        if self.levels and not (fields <= MAX_FIELDS and self._has_room(leaves, len(folding.outputs))):
+        more = len(folding.outputs) + self._spare * len(folding.elements)
+        if self.levels and not (fields <= MAX_FIELDS and self._has_room(leaves, more)):
             return False
         self.levels[folding] = max((self.levels[leaf.source.maker] + 1 for leaf in own), default=0)  # type: ignore[index]
         self._take(leaves, needs_row=bool(own))
@@ -83,11 +86,11 @@ class Group:
         lead = self.lead
         return bool(lead and not lead.scans and not lead.raw and lead.program.commutative and self._fits_cache(lead))
 
-    def _has_room(self, leaves: Iterable[Leaf], more_outputs: int) -> bool:
+    def _has_room(self, leaves: Iterable[Leaf], more: int) -> bool:
         """Any result of a fold may yet have to be stored for a later kernel."""
         inputs = {*self.inputs, *(leaf for leaf in leaves if not self.makes(leaf.source))}
-        outputs = len(self.outputs) + sum(len(folding.outputs) for folding in self.levels) + more_outputs
-        return max(1, len(inputs)) + outputs <= MAX_OPERANDS
+        for_folds = sum(len(folding.outputs) + self._spare * len(folding.elements) for folding in self.levels)
+        return max(1, len(inputs)) + len(self.outputs) + for_folds + more <= MAX_OPERANDS
 
 
 def _kind(trace: Trace, f: Folding) -> tuple[object, ...]:
@@ -96,13 +99,13 @@ def _kind(trace: Trace, f: Folding) -> tuple[object, ...]:
     return trace.settled(f.dims), f.axes, f.scans, f.exclusive, f.reverse, *way
 
 
-def group(trace: Trace, results: Sequence[Source], fits_cache: Callable[[Folding], bool]) -> list[Group]:
+def group(trace: Trace, results: Sequence[Source], fits_cache: Callable[[Folding], bool], spare: int) -> list[Group]:
     """The kernels that make `results`, in an order in which they can run."""
     groups: list[Group] = []
     for item in _needed(trace, results):
         sources = [leaf.source for leaf in trace.leaves_of(item.roots)]
         first = max((k for k, each in enumerate(groups) if any(map(each.makes, sources))), default=0)
-        new = Group(trace, item.dims, item if isinstance(item, Folding) else None, fits_cache)
+        new = Group(trace, item.dims, item if isinstance(item, Folding) else None, fits_cache, spare)
         for each in (*groups[first:], new):
             if each.add_fold(item) if isinstance(item, Folding) else each.add_store(item):
                 groups += [new] * (each is new)

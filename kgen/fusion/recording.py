@@ -13,7 +13,7 @@ from kgen.fusion.errors import TraceError
 from kgen.fusion.stand_ins import Array, Number
 from kgen.fusion.steps import Step, step_of
 from kgen.fusion.tape import Tape
-from kgen.fusion.trace import Folding, Source, Trace, natural
+from kgen.fusion.trace import Folding, Source, Store, Trace, natural
 from kgen.runtime.arrays import dtype_of
 from kgen.runtime.device import DeviceArray
 from kgen.spec.errors import shorten
@@ -29,6 +29,7 @@ class Recording(NamedTuple):
     container: Callable[[list[Any]], Any] | None  # makes of several results what the function returned
     is_elementwise: bool  # blocks of the results follow from the same blocks of the arguments
     checks: "Recording | None" = None  # runs first, and gives the message of a ValueError, or none
+    uses_shapes: bool = False  # as numbers
 
     @property
     def all_steps(self) -> list[Step]:
@@ -36,9 +37,12 @@ class Recording(NamedTuple):
 
 
 def record(
-    function: Callable[..., Any], given: Sequence[Any], keywords: Sequence[str], *, rows: bool = True
+    function: Callable[..., Any], given: Sequence[Any], keywords: Sequence[str], *, rows: bool = True, spare: int = 0
 ) -> Recording:
-    """`given` has the arguments, with those that `keywords` names last. Without `rows`, no kernel makes two passes."""
+    """`given` has the arguments, with those that `keywords` names last. Without `rows`, no kernel makes two passes.
+
+    Folds share a kernel only while it has room for `spare` more operands for each field of their states.
+    """
     trace = Trace(name_of(function), given)
     count = len(given) - len(keywords)
     names = [*parameter_names(function, count), *keywords]
@@ -49,7 +53,7 @@ def record(
         results = [_result(trace, function, item) for item in items]
         is_elementwise = _is_elementwise(trace, arguments, results)
         fits_cache = partial(_fits_cache, trace) if rows else lambda _: False
-        kernels, testing = (groups.group(trace, each, fits_cache) for each in (results, list(trace.refusals)))
+        kernels, testing = (groups.group(trace, each, fits_cache, spare) for each in (results, list(trace.refusals)))
     finally:
         trace.is_open = False
         trace.tape.close()
@@ -57,7 +61,9 @@ def record(
     file = getattr(getattr(function, "__code__", None), "co_filename", "")
     steps, tests = ([step_of(each, doc, file) for each in part] for part in (kernels, testing))
     checks = Recording(trace.tape, tests, list(trace.refusals), partial(_message, [*trace.refusals.values()]), False)
-    return Recording(trace.tape, steps, results, container, is_elementwise, checks if tests else None)
+    return Recording(
+        trace.tape, steps, results, container, is_elementwise, checks if tests else None, trace.shows_shapes
+    )
 
 
 def _message(messages: Sequence[str], flags: list[Any]) -> str:
@@ -110,9 +116,9 @@ def _result(trace: Trace, function: Callable[..., Any], item: Any) -> Source:
 def _is_elementwise(trace: Trace, arguments: Sequence[Any], results: Sequence[Source]) -> bool:
     arrays = [each.value.dims for each in arguments if type(each) is Array]
     ndim, extents = max(map(len, arrays), default=0), {item for dims in arrays for item in trace.extents(dims).items()}
-    in_place = all(
-        leaf.source.slot is not None and leaf.placement == natural(leaf.source.dims) for leaf in trace.leaves.values()
-    )
+    tests = trace.leaves_of(source.maker.node for source in trace.refusals if isinstance(source.maker, Store))
+    leaves = [leaf for leaf in trace.leaves.values() if all(leaf.source is not test.source for test in tests)]
+    in_place = all(leaf.source.slot is not None for leaf in leaves) and not trace.has_views
     whole = all(len(each.dims) == ndim and trace.extents(each.dims).items() == extents for each in results)
     return in_place and whole and not trace.shows_shapes
 

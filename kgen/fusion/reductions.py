@@ -104,7 +104,7 @@ def var(
     if not ddof:
         return mean(squares, axis, keepdims=keepdims, where=where)
     if where is True:
-        tape = trace.tape
+        tape, trace.shows_shapes = trace.tape, True
         freedom = tape.apply(operator.sub, trace.size(x.dims[d] for d in _axes(x, axis)), tape.constant(float(ddof)))
         at_least_0 = Scalar(trace, tape.apply(max, freedom, tape.constant(0.0)), "freedom")
         divisor = values.typed(trace, at_least_0, x.dtype.working)

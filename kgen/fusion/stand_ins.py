@@ -242,7 +242,7 @@ def _call(
 
 
 def _viewing(view: Array, base: Any) -> Array:
-    view.is_shared = view.value.trace.tape.shows_ranks = True
+    view.is_shared = view._trace.has_views = view._trace.tape.shows_ranks = True
     if type(base) is Array:
         base.is_shared = True
     return view

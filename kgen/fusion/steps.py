@@ -26,6 +26,7 @@ class Step(NamedTuple):
     inputs: list[Leaf]
     outputs: list[Output]
     spans: list[frozenset[int]]  # for each fold, the numbers of the inputs that it reads
+    needs_elements: bool  # it has no result for an empty axis
 
 
 def identifier(name: str) -> str:
@@ -99,7 +100,8 @@ def step_of(group: Group, doc: str, file: str) -> Step:
     flags = (lead.exclusive, lead.reverse) if lead else (False, False)
     read = [trace.leaves_of(folding.roots) for folding in group.levels]
     spans = [frozenset(k for k, leaf in enumerate(leaves) if leaf in each) for each in read]
-    return Step(Kernel(spec, dtype, (), *flags), group.dims, axes, leaves, group.outputs, spans)
+    needs_elements = not trace.need_elements.isdisjoint(group.levels)
+    return Step(Kernel(spec, dtype, (), *flags), group.dims, axes, leaves, group.outputs, spans, needs_elements)
 
 
 def _outputs(members: Iterable[Member]) -> Mapping[str, Node]:

@@ -5,36 +5,43 @@ from functools import partial
 from typing import Any
 
 from kgen.fusion.function import Fused
-from kgen.lazy import blocks, folds
+from kgen.fusion.recording import record
+from kgen.lazy import blocks, extents, recordings, steps
 from kgen.runtime.calls import Call
 from kgen.runtime.elemwise import ElemwiseCall
 from kgen.runtime.folds import FoldCall
 
 
 def call(op: Call[Any], operands: Sequence[Any]) -> Any:
-    name = op.spec.name
+    name, arity = op.spec.name, len(getattr(op.spec, "args", ()))
     if not isinstance(op, ElemwiseCall | FoldCall):
         raise TypeError(f"{name}: cannot take a Dask array; compute it first, or use Dask's own indexing")
     _refuse_out(name, operands[-1])
-    stand_ins = [blocks.stand_in(name, operand) for operand in operands]
     if isinstance(op, FoldCall):
-        results = folds.fold(op, operands, op.prepare(*stand_ins))
-    else:
-        made = op.library.map_program(op.kernel(*stand_ins)).outputs.values()
-        results = blocks.elementwise(name, op, operands, [dtype.numpy for dtype in made])
+
+        def folded(*inputs: Any) -> Any:
+            return op(*inputs, *operands[arity:])
+
+        folded.__name__ = name
+        inputs = [x if type(x) in (int, float) else blocks.as_lazy(name, x) for x in operands[:arity]]
+        return fused(Fused(folded), inputs, (), None)
+    made = op.library.map_program(op.kernel(*(extents.stand_in(name, x) for x in operands))).outputs.values()
+    results = blocks.elementwise(name, op, operands, [dtype.numpy for dtype in made])
     return results[0] if len(results) == 1 else tuple(results)
 
 
 def fused(function: Fused, values: Sequence[Any], keywords: Sequence[str], out: Any) -> Any:
-    """An elementwise function runs fused on each block. Any other is applied to the Dask arrays op by op."""
+    """An elementwise function is called on each block. Any other is taken kernel by kernel."""
     name = function.name
     _refuse_out(name, out)
-    stand_ins = [function.normalised(blocks.stand_in(name, value)) for value in values]
-    recording = function.recording_for(stand_ins, keywords)[0]
-    if not recording.is_elementwise:
-        return _with_keywords(function.function, keywords, *values)
-    dtypes = [source.dtype.numpy for source in recording.results]
-    results = blocks.elementwise(name, partial(_with_keywords, function, keywords), values, dtypes)
+    stand_ins = [function.normalised(extents.stand_in(name, value)) for value in values]
+    with extents.explaining(name, values):
+        recording = record(function.function, stand_ins, keywords, rows=False, spare=steps.SPARE_OPERANDS)
+    if recording.is_elementwise:
+        dtypes = [source.dtype.numpy for source in recording.results]
+        results = blocks.elementwise(name, partial(_with_keywords, function, keywords), values, dtypes)
+    else:
+        results = recordings.Run(name, recording, values, stand_ins).results()
     return recording.container(results) if recording.container else results[0]
 
 

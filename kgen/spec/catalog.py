@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cache, partial
+from functools import cache, lru_cache, partial
+from typing import Any
 
 from kgen.spec import dtypes, loader
 from kgen.spec.dtypes import DType
@@ -26,6 +27,9 @@ class Catalog:
                 problem = f"the name {spec.name!r} is taken by [{twin.table}] in {twin.file}"
                 raise SpecError(problem, spec.file, spec.table)
             self.specs[spec.name] = spec
+
+    def __reduce__(self) -> Any:
+        return (builtin, ()) if self is builtin() else (_unpickled, (self.files,))
 
     def __iter__(self) -> Iterator[Spec]:
         return iter(self.specs.values())
@@ -66,6 +70,11 @@ class _Callees:
             return scope.result(spec.expr[0][dtype])
         except SpecError as error:
             raise SpecError(error.problem) from None  # the place is the caller's
+
+
+@lru_cache(256)
+def _unpickled(files: tuple[SpecFile, ...]) -> Catalog:
+    return Catalog(files)
 
 
 @cache

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import count
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from kgen.spec.dtypes import INT64, DType
+from kgen.spec.dtypes import BOOL, INT64, DType
 from kgen.spec.graph import Function, Graph, Node, walk
 from kgen.spec.programs import FoldProgram, MapProgram, State, Verdict
 
@@ -18,7 +18,7 @@ class Member(NamedTuple):
     fields: Mapping[str, str]  # the kernel's name for each field of its state
     elements: Mapping[str, Node]  # what it reads, by field
     outputs: Mapping[str, Node]  # the nodes that stand for its results
-    raw: bool  # those are the state's fields and `index`, and not what the spec writes
+    raw: bool  # those are the state's fields, and not what the spec writes
 
 
 class MapOfGraph(MapProgram):
@@ -33,11 +33,15 @@ class FoldOfGraphs(FoldProgram):
         self, graph: Graph, inputs: Mapping[str, DType], members: Sequence[Member], results: Mapping[str, Node]
     ) -> None:
         self.graph, self.inputs, self._members, self._results = graph, dict(inputs), members, results
-        self.index = graph.input("index", INT64)
+        self.spec, self.index = members[0].program.spec, graph.input("index", INT64)
         verdicts = [member.program.verdict for member in members]
         self.verdict = Verdict(any(each.sequential for each in verdicts), all(each.commutative for each in verdicts))
         self.read = Function({m.fields[key]: node for m in members for key, node in m.elements.items()}, {})
         self.state, self.outputs = self.read.dtypes, Function(results, {}).dtypes
+
+    def __reduce__(self) -> Any:
+        """The graph goes first. It has each node after its arguments, so pickle need not recurse."""
+        return FoldOfGraphs, (self.graph, self.inputs, self._members, self._results)
 
     def init(self, state: State) -> Function:
         return self._side_by_side("init", state)
@@ -50,7 +54,7 @@ class FoldOfGraphs(FoldProgram):
         for member in self._members:
             leaves = self._sides(member, state)
             if member.raw:
-                values = {"index": self.index, **{key: leaves[f"a.{key}"] for key in member.fields}}
+                values = {key: leaves[f"a.{key}"] for key in member.fields}
             else:
                 write = member.program.write(_own_state(member, state))
                 values = dict(graph.adopted(write, leaves, rounds_results=False).results)
@@ -79,6 +83,33 @@ class FoldOfGraphs(FoldProgram):
             for side in "ab"
             for key, name in member.fields.items()
         }
+
+
+class Resumed(FoldProgram):
+    """A sequential fold that can go on from any state: an element with `flag` set replaces all that came before it."""
+
+    def __init__(self, program: FoldProgram) -> None:
+        self.spec, self.graph, self.verdict, self._program = program.spec, program.graph, program.verdict, program
+        self.flag = unused("restarts", program.state)
+        self.state = {**program.carried_state, self.flag: BOOL}
+
+    def init(self, state: State) -> Function:
+        return Function({**self._program.init(state).results, self.flag: self.graph.const(False)}, {})
+
+    def apply(self, state: State) -> Function:
+        graph, b = self.graph, {name: self.graph.input(f"b.{name}", dtype) for name, dtype in state.items()}
+        joined = {
+            name: graph.where(b[self.flag], b[name], node) for name, node in self._program.apply(state).results.items()
+        }
+        return Function({**joined, self.flag: graph.const(False)}, {})
+
+    @property
+    def carried_state(self) -> State:
+        return self.state
+
+    @property
+    def carries(self) -> bool:
+        return False
 
 
 def _own_state(member: Member, state: State) -> State:

@@ -40,6 +40,10 @@ class Function(NamedTuple):
     results: Mapping[str, Node]
     names: Mapping[Node, str]
 
+    def __reduce__(self) -> Any:
+        """Each node goes after its arguments, so that pickle need not recurse."""
+        return _unpickled, (self.nodes(), *self)
+
     def nodes(self) -> list[Node]:
         return list(walk(self.results.values()))
 
@@ -53,6 +57,10 @@ class Function(NamedTuple):
     @property
     def cost(self) -> int:
         return sum(PRIMITIVES[n.op].cost if n.op in PRIMITIVES else 1 for n in self.nodes() if n.args)
+
+
+def _unpickled(_: list[Node], results: Mapping[str, Node], names: Mapping[Node, str]) -> Function:
+    return Function(results, names)
 
 
 def walk(roots: Iterable[Node], ends: Container[Node] = ()) -> Iterator[Node]:
@@ -92,9 +100,7 @@ class Graph:
         """A node exactly as given."""
         args = tuple(args)
         key = (op, args, dtype, repr(value))  # repr tells -0.0 from 0.0, and equates NaNs
-        if key not in self._nodes:
-            self._nodes[key] = Node(op, args, dtype, value)
-        return self._nodes[key]
+        return self._nodes.get(key) or self._nodes.setdefault(key, Node(op, args, dtype, value))
 
     def replaced(self, results: Mapping[str, Node], stand_ins: Mapping[Node, Node]) -> Function:
         """The same expressions, with other nodes in place of some."""

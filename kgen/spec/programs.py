@@ -104,6 +104,9 @@ class FoldProgram(Program):
             self._find_unrounded_fields()
         self.outputs = self._write(self.state).dtypes
 
+    def __reduce__(self) -> Any:
+        return _unpickled, (self._catalog, self.spec.name, self.dtype, tuple(self.inputs.values()))
+
     def _find_unrounded_fields(self) -> None:
         """A 16-bit field holds more bits, unless `read` and `apply` only ever pick values that have been rounded."""
         graph, known = self.graph, -1
@@ -217,6 +220,10 @@ def program_of(catalog: Catalog, spec: Spec, dtype: DType, stored: tuple[DType, 
         return spec.program or MapProgram(catalog, spec, dtype, stored)
     assert isinstance(spec, Fold)
     return spec.program or FoldProgram(catalog, spec, dtype, stored)
+
+
+def _unpickled(catalog: Catalog, name: str, dtype: DType, stored: tuple[DType, ...]) -> Any:
+    return program_of(catalog, catalog.specs[name], dtype, stored)
 
 
 def check(catalog: Catalog) -> None:
