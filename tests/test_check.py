@@ -38,9 +38,9 @@ def test_the_example_file(check, targeted, pytestconfig):
         ('init = 0\napply = "a - b"', "apply is not associative (float32)\n    a = "),
         ('init = 0\napply = "(a + b) / 2"', "apply(apply(a, b), c) = "),
         ('init = 0\napply = "a + b * 1.0001"', "not associative"),
-        ('init = 0\napply = "maximum(a, b)"', "init is not the identity of apply (float32)\n    init = 0.0"),
+        ('init = 0\napply = "maximum(a, b)"', "init is not the identity of apply (float32)\n    init = 0\n"),
         ('init = 0\napply = "where(b == 0, a, b)"\ncommutative = true', "commutative is not true"),
-        (WELFORD.replace("SHARE", "b.n / both"), "apply(apply(init, init), a) = { n = 1.0, mean = nan"),
+        (WELFORD.replace("SHARE", "b.n / both"), "apply(apply(init, init), a) = { n = 1, mean = nan"),
     ],
 )
 def test_a_broken_law_has_a_counter_example(check, text, message):

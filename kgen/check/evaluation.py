@@ -93,6 +93,8 @@ def _step(node: Node, args: Sequence[Bounded], regrouped: bool) -> Bounded:
         is_open &= (value != 0) | (
             (op not in "+-") & np.logical_and.reduce(wide)
         )  # a zero is exact, unless it underflowed
+        if op == "+":  # small whole numbers, such as counts, add up exactly in any order
+            is_open &= (doubt > 0) | ~np.logical_and.reduce([(x % 1 == 0) & (abs(x) < 2**20) for x in wide])
         are_ordinary = np.logical_and.reduce(np.isfinite(wide) & np.not_equal(wide, 0))  # x / 0 is no overflow
         overflows = np.isinf(value) & are_ordinary & (regrouped | (doubt > 0))
         scale = np.maximum(abs(value), _LEAST_SCALE.get(op, 0))

@@ -1,12 +1,16 @@
 """A fold's functions on arrays of states, in NumPy."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 
 import numpy as np
 
 from kgen.check.evaluation import Array, Bounded, Values, evaluate, exact
-from kgen.spec.graph import Function
+from kgen.spec.graph import Function, Node, walk
+from kgen.spec.primitives import DISCONTINUOUS
 from kgen.spec.programs import FoldProgram, State
+
+_HIDING = {*DISCONTINUOUS, "maximum", "minimum"}
 
 
 class Folder:
@@ -20,7 +24,7 @@ class Folder:
     def init(self, shape: tuple[int, ...]) -> Values:
         return evaluate(self._init, {"shape": exact(np.zeros(shape))})
 
-    def read(self, inputs: Mapping[str, Array], index: Array | int, count: int) -> Values:
+    def read(self, inputs: Mapping[str, Array], index: Array | int, count: Array | int) -> Values:
         leaves = {name: exact(x) for name, x in {**inputs, "index": index, "count": count}.items()}
         read = self._program.read
         terms = Function({name: read.results[name] for name in self._program.float_sums}, {})
@@ -32,6 +36,22 @@ class Folder:
 
     def write(self, state: Values, index: Array | int, count: int) -> Values:
         return evaluate(self._write, _side("a", state) | {"index": exact(index), "count": exact(count)}, regrouped=True)
+
+    def observe(self, state: Values, index: Array, count: Array) -> Values:
+        """The results, and the values that `write` holds against a threshold, which a sample may never reach."""
+        return evaluate(
+            self._observed, _side("a", state) | {"index": exact(index), "count": exact(count)}, regrouped=True
+        )
+
+    @cached_property
+    def _observed(self) -> Function:
+        hidden: list[Node] = []
+        for node in self._write.nodes():
+            if node.op in _HIDING or (node.op == "cast" and not node.dtype.is_float):
+                hidden += node.args
+            elif node.op == "where" and not _has_fields(node.args[0]):
+                hidden += node.args[1:]
+        return Function({**self._write.results, **{str(k): x for k, x in enumerate(filter(_has_fields, hidden))}}, {})
 
     def running(self, states: Values) -> Values:
         """`init`, and then the state after each element along axis 1. If it may regroup, spans double at each step."""
@@ -68,6 +88,10 @@ def joined(parts: Sequence[Values], axis: int = 1) -> Values:
         name: Bounded(*(np.concatenate(each, axis) for each in zip(*(part[name] for part in parts), strict=True)))
         for name in parts[0]
     }
+
+
+def _has_fields(node: Node) -> bool:
+    return any(leaf.op == "input" and leaf.value != "index" for leaf in walk([node]))
 
 
 def _side(side: str, state: Values) -> dict[str, Bounded]:

@@ -11,12 +11,12 @@ from kgen.check import samples
 from kgen.check.evaluation import Array, Bounded, Values, differ
 from kgen.check.folding import Folder, each, joined
 from kgen.check.samples import Kind
-from kgen.spec.dtypes import FLOAT64
+from kgen.spec.dtypes import FLOAT64, INT64
 from kgen.spec.model import SOLE_FIELD
 from kgen.spec.programs import FoldProgram, Verdict
 
 CASES = 128  # of each kind
-COUNT = 8  # the B that the elements are taken to be part of
+COUNT = 8  # elements in each case
 DOUBLINGS = 16  # of a state, to stand for a long run of its element
 
 ASSOCIATIVE = "apply is not associative"
@@ -56,26 +56,35 @@ def breaches(program: FoldProgram, *, tell_overflows: bool = False) -> list[Brea
     """
     folder = Folder(program, {name: FLOAT64 if kind.is_float else kind for name, kind in program.state.items()})
     rng, apply = np.random.default_rng(0), folder.apply
-    draws = [list(_draws(program, rng)) for _ in range(COUNT)]
+    landmarks = _landmarks(program)
+    draws = [list(_draws(program, rng, landmarks)) for _ in range(COUNT)]
+    limits = [limit for limit, _ in draws[0]]
+    cases = len(limits) * CASES
+
+    # The elements are neighbours. Those of the first kind begin their axis, and the others lie anywhere on it.
+    starts = (_lengths(rng, landmarks, cases) - rng.integers(COUNT, size=cases)).clip(0) * (np.arange(cases) >= CASES)
+    counts = starts + COUNT
     earlier, *middle, later = (
-        joined([folder.read(inputs, index, COUNT) for _, inputs in kinds], axis=0) for index, kinds in enumerate(draws)
+        folder.read({key: np.concatenate([x[key] for _, x in kinds]) for key in program.inputs}, starts + k, counts)
+        for k, kinds in enumerate(draws)
     )
     long = middle[1]
     for _ in range(DOUBLINGS):
         long = apply(long, long)
+    runs = [_run(folder, state, _lengths(rng, landmarks, cases)) for state in middle[:3]]
 
-    # Single elements, pairs of them, and a long run between two elements, all in one batch.
-    triples = [middle[:3], [apply(*middle[k : k + 2]) for k in (0, 2, 4)], [middle[0], long, middle[2]]]
+    # Single elements, pairs of them, a long run between two elements, and runs of any length, all in one batch.
+    triples = [middle[:3], [apply(*middle[k : k + 2]) for k in (0, 2, 4)], [middle[0], long, middle[2]], runs]
     a, b, c = (joined(states, axis=0) for states in zip(*triples, strict=True))
-    limits = [limit for limit, _ in draws[0]]
-    only = np.repeat([*limits, *limits, *(limit or "over a long axis" for limit in limits)], CASES)
-    contexts, init = [joined([state] * 3, axis=0) for state in (earlier, later)], folder.init(only.shape)
+    only = np.repeat([*limits, *limits, *[limit or "over a long axis" for limit in limits] * 2], CASES)
+    contexts, init = [joined([state] * len(triples), axis=0) for state in (earlier, later)], folder.init(only.shape)
+    counts = np.tile(counts, len(triples))
     tolerance = _HIDDEN_IN_FLOAT32 * any(kind.is_float and kind != FLOAT64 for kind in program.state.values())
 
     found: dict[str, Breach] = {}
     for law, given, sides in _laws(folder, init, a, b, c, program.spec.commutative):
         left, right = sides.values()
-        fails = _told_apart(folder, left, right, contexts, tolerance, tell_overflows)
+        fails = _told_apart(folder, left, right, contexts, counts, tolerance, tell_overflows)
         if fails.any():
             case = int((fails * (1 + (only == ""))).argmax())
             example = "\n".join(f"    {name} = {_shown(state, case)}" for name, state in (given | sides).items())
@@ -86,7 +95,32 @@ def breaches(program: FoldProgram, *, tell_overflows: bool = False) -> list[Brea
     return [*sorted(found.values(), key=lambda breach: bool(breach.only)), *overflow]
 
 
-def _draws(program: FoldProgram, rng: np.random.Generator) -> Iterator[tuple[str, Mapping[str, Array]]]:
+def _landmarks(program: FoldProgram) -> list[float]:
+    """A fold is likeliest to break its laws near its own constants."""
+    functions = (program.read, program.init(program.state), program.apply(program.state))
+    constants = {float(node.value) for function in functions for node in function.nodes() if node.is_const}
+    return sorted(filter(math.isfinite, constants))
+
+
+def _lengths(rng: np.random.Generator, landmarks: Sequence[float], cases: int) -> Array:
+    return np.asarray(abs(samples.of_any_scale(rng, INT64, landmarks, cases)).clip(1, 2**30))
+
+
+def _run(folder: Folder, state: Values, lengths: Array) -> Values:
+    """The state of an element that is repeated, at most 2 ** DOUBLINGS times."""
+    run, more = state, (lengths - 1) % 2**DOUBLINGS
+    for bit in range(DOUBLINGS):
+        longer, is_set = folder.apply(run, state), (more >> bit) & 1
+        run = {
+            key: Bounded(*(np.where(is_set, *pair) for pair in zip(longer[key], run[key], strict=True))) for key in run
+        }
+        state = folder.apply(state, state)
+    return run
+
+
+def _draws(
+    program: FoldProgram, rng: np.random.Generator, landmarks: Sequence[float]
+) -> Iterator[tuple[str, Mapping[str, Array]]]:
     """Elements of each kind, with `Breach.only`. Calls are not held to `ranges`, so some lie outside those."""
     spec, dtype, shape = program.spec, program.dtype.working, (CASES,)
     free, outside = dataclasses.replace(spec, ranges={}), "outside its ranges" * bool(spec.ranges)
@@ -94,9 +128,6 @@ def _draws(program: FoldProgram, rng: np.random.Generator) -> Iterator[tuple[str
         yield "", samples.draw(rng, spec, dtype, kind, shape)
     if spec.ranges:
         yield outside, samples.draw(rng, free, dtype, Kind.SIMPLE, shape)
-    functions = (program.read, program.init(program.state), program.apply(program.state))
-    constants = {float(node.value) for function in functions for node in function.nodes() if node.is_const}
-    landmarks = sorted(filter(math.isfinite, constants))
     yield outside, {name: samples.of_any_scale(rng, dtype, landmarks, CASES) for name in spec.args}
     if dtype.is_float:
         yield "with infinities or NaN", samples.draw(rng, spec, dtype, Kind.NOT_FINITE, shape)
@@ -117,15 +148,21 @@ def _laws(
 
 
 def _told_apart(
-    folder: Folder, x: Values, y: Values, contexts: Sequence[Values], tolerance: float, tell_overflows: bool
+    folder: Folder,
+    x: Values,
+    y: Values,
+    contexts: Sequence[Values],
+    counts: Array,
+    tolerance: float,
+    tell_overflows: bool,
 ) -> Array:
     """Whether their results differ, alone, after an earlier state or before a later one."""
     earlier, later = contexts
     fails = np.zeros(len(next(iter(x.values())).value), bool)
     for pair in ((x, y), [folder.apply(earlier, s) for s in (x, y)], [folder.apply(s, later) for s in (x, y)]):
-        p, q = (folder.write(_blurred(state, tolerance), COUNT - 1, COUNT) for state in pair)
-        counts = _is_finite(p) | _is_finite(q) | tell_overflows
-        fails |= counts & np.logical_or.reduce([differ(p[key], q[key]) for key in p])
+        p, q = (folder.observe(_blurred(state, tolerance), counts - 1, counts) for state in pair)
+        matters = _is_finite(p) | _is_finite(q) | tell_overflows
+        fails |= matters & np.logical_or.reduce([differ(p[key], q[key]) for key in p])
     return fails
 
 

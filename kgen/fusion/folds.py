@@ -15,12 +15,12 @@ from kgen.spec.programs import FoldProgram, program_of
 
 
 @cache
-def _numpy_specs() -> Catalog:
+def numpy_specs() -> Catalog:
     return Catalog([loader.read(os.path.join(os.path.dirname(__file__), "numpy.toml"))])
 
 
 def program_named(name: str, dtype: DType) -> FoldProgram:
-    specs = catalog.builtin() if name in catalog.builtin().specs else _numpy_specs()
+    specs = catalog.builtin() if name in catalog.builtin().specs else numpy_specs()
     program: FoldProgram = program_of(specs, specs.specs[name], dtype, ())
     return program
 
