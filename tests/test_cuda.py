@@ -54,7 +54,14 @@ def test_streams_errors_and_variants(emulator):
 @slow
 @needs_toolkit
 @pytest.mark.parametrize(
-    "names", ["megengine elemwise", "axis indexing", "user_specs hard_cases fuzz", "fuse exact_results regrouping"]
+    "names",
+    [
+        "megengine elemwise",
+        "axis indexing",
+        "user_specs hard_cases fuzz",
+        "fuse exact_results regrouping",
+        "rounding limits sequential",
+    ],
 )
 def test_conformance(emulator, pytestconfig, names):
     cases = 3000 if pytestconfig.getoption("--whole") else 600

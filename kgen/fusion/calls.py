@@ -23,6 +23,7 @@ def traced(call: Call[Any], operands: Sequence[Any]) -> list[Value]:
     stand_ins = [*map(values.stand_in, inputs), *map(values.pinned, operands[arity:-1]), None]
     if isinstance(call, ElemwiseCall):
         program = call.library.map_program(call.kernel(*stand_ins))
+        inputs = program.with_loose_bounds(inputs)
         parts = [values.typed(trace, *pair) for pair in zip(inputs, program.inputs.values(), strict=True)]
         return values.mapped(program, parts)
 

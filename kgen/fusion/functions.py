@@ -23,6 +23,8 @@ def where(condition: Value, x: Any, y: Any) -> Value:
     trace = condition.trace
     test, *choices = values.operands(trace, [condition, x, y])
     dtype = dtypes.default(dtypes.promote(*map(values.kind_of, choices)))
+    if dtype.is_integer:  # NumPy's own decides whether an integer that does not fit wraps or is an error
+        choices = [np.where(True, x, np.zeros((), dtype.numpy)).item() if type(x) is int else x for x in choices]
     return ufuncs.select(values.typed(trace, test, BOOL), *(values.typed(trace, choice, dtype) for choice in choices))
 
 

@@ -60,9 +60,16 @@ def total(
     initial: Any = None,
     where: Any = True,
 ) -> Value:
-    x = _widened(a, dtype)
-    result = _fold("sum" if ufunc is np.add else "prod", ufuncs.masked(x, where, ufunc.identity), axis, keepdims)
-    return result if initial is None else call(ufunc, _start(x, initial), result)
+    x, name = ufuncs.masked(_widened(a, dtype), where, ufunc.identity), "sum" if ufunc is np.add else "prod"
+    if initial is None:
+        return _fold(name, x, axis, keepdims)
+    start, trace = _start(x, initial), x.trace
+    if folds.program_named(name, x.dtype).sequential:  # it comes first, since the rest may overflow without it
+        trace.shows_shapes = True
+        if trace.tape.holds(operator.truth, trace.size(x.dims)):
+            position = Value(trace, trace.graph.input("index", INT64), (), INT64)
+            return _fold(name, ufuncs.select(call(np.equal, position, 0), call(ufunc, start, x), x), axis, keepdims)
+    return call(ufunc, start, _fold(name, x, axis, keepdims))
 
 
 def extreme(

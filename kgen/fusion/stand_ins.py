@@ -31,7 +31,7 @@ class _Dispatching(Traced):
         if method == "__call__" and not options and out is None and all(map(_is_number, inputs)):
             return Number.of(ufunc, *inputs)
         if method == "__call__" and options.keys() <= ({"dtype"} if out is None else {"dtype", "where"}):
-            return _delivered(ufuncs.apply(trace, ufunc, inputs, options.get("dtype")), out, options.get("where", True))
+            return _delivered(ufuncs.apply(trace, ufunc, inputs, **options), out, options.get("where", True))
         name = f"{ufunc.__name__}.{method}".removesuffix(".__call__")
         if (ufunc, method) not in reductions.METHODS:
             lacks_out = method == "__call__" and "where" in options and out is None
@@ -76,7 +76,7 @@ class Array(_Dispatching, NDArrayOperatorsMixin):
         return self.value.trace
 
     def _as_operand(self) -> Value:
-        return self.value
+        return self.value.as_last_seen()
 
     @property
     def dtype(self) -> np.dtype:

@@ -88,6 +88,7 @@ class Trace:
         self.work: list[Folding | Store] = []
         self.leaves: dict[Node, Leaf] = {}
         self.refusals: dict[Source, str] = {}  # a call is a ValueError with that text if one of these is true
+        self.roundings: dict[tuple[Node, DType], Node] = {}
         self.need_elements: set[object] = set()  # the folds that have no result for an empty axis
         self.is_open, self.shows_shapes, self.has_views = True, False, False
         self._nodes: dict[Leaf, Node] = {}

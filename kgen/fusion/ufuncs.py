@@ -34,7 +34,8 @@ def table() -> dict[str, dict[DType, Elemwise]]:
     return found
 
 
-def apply(trace: Trace, ufunc: np.ufunc, given: Sequence[Any], dtype: Any = None) -> Value:
+def apply(trace: Trace, ufunc: np.ufunc, given: Sequence[Any], dtype: Any = None, where: Any = True) -> Value:
+    """The caller ignores the result outside `where`."""
     name = ufunc.__name__
     if name not in table():
         raise cannot_trace(f"kgen has no kernel for {name}")
@@ -43,9 +44,9 @@ def apply(trace: Trace, ufunc: np.ufunc, given: Sequence[Any], dtype: Any = None
     spec = table()[name][taken[0]]
     if made == BOOL and (settled := _settled(trace, ufunc, operands, taken)):
         return settled
-    if name == "power" and not made.is_float:
-        _refuse_negative(trace, operands[1])
     parts = [values.typed(trace, *pair) for pair in zip(operands, taken, strict=True)]
+    if name == "power" and made.kind == "i":
+        _refuse_negative(operands[1], parts, where)
     if name == "power" and type(operands[1]) in (int, float) and (quick := _small_power(parts[0], operands[1])):
         return quick
     computed = spec.resolve(dtypes.promote(*taken))
@@ -96,21 +97,20 @@ def _small_power(x: Value, exponent: Any) -> Value | None:
     return square if exponent == 2 else call(np.multiply, square, x if exponent == 3 else square)
 
 
-def _refuse_negative(trace: Trace, exponent: Operand) -> None:
-    """An array of exponents is checked in each call."""
-    if type(exponent) is Value and not exponent.node.is_const:
-        if exponent.dtype.kind == "i":
-            axes = range(len(exponent.dims))
-            (found,) = folds.fold(folds.program_named("any", BOOL), [call(np.less, exponent, 0)], axes)
-            trace.refusals[trace.store("refused", found.node, found.dims)] = _NEGATIVE_POWER
+def _refuse_negative(given: Operand, parts: Sequence[Value], where: Any) -> None:
+    """An array of exponents is checked in each call. As in NumPy, only those that are used count."""
+    exponent, trace = parts[1], parts[1].trace
+    if exponent.node.is_const and exponent.node.value >= 0:
         return
-    if type(exponent) is Scalar:
-        is_negative = trace.tape.holds(operator.lt, exponent.slot, trace.tape.constant(0))
-    else:
-        number: Any = exponent.node.value if type(exponent) is Value else exponent
-        is_negative = number < 0
-    if is_negative:
+    if type(given) is Scalar and trace.tape.holds(operator.ge, given.slot, trace.tape.constant(0)):
+        return
+    if not trace.tape.holds(operator.truth, trace.size(trace.broadcast([x.dims for x in parts]))):
+        return
+    if where is True and (exponent.node.is_const or type(given) is Scalar):
         raise ValueError(f"{trace.name}: {_NEGATIVE_POWER}")
+    negative = call(np.logical_and, call(np.less, exponent, 0), where)
+    (found,) = folds.fold(folds.program_named("any", BOOL), [negative], range(len(negative.dims)))
+    trace.refusals[trace.store("refused", found.node, found.dims)] = _NEGATIVE_POWER
 
 
 def _settled(trace: Trace, ufunc: np.ufunc, operands: Sequence[Operand], taken: Sequence[DType]) -> Value | None:

@@ -38,7 +38,12 @@ class Value(NamedTuple):
 
     def rounded(self) -> "Value":
         """A 16-bit float is held in float32, and has to be rounded before anything that jumps on it."""
-        return self._replace(node=self.trace.graph.as_stored(self.node, self.dtype))
+        node = self.trace.roundings[self.node, self.dtype] = self.trace.graph.as_stored(self.node, self.dtype)
+        return self._replace(node=node)
+
+    def as_last_seen(self) -> "Value":
+        """Once rounded it stays so, or `x - floor(x)` could be negative."""
+        return self._replace(node=self.trace.roundings.get((self.node, self.dtype), self.node))
 
     def arranged(self, axes: Sequence[int | None]) -> "Value":
         """A view with these of its axes, counted from 0, and a new one for each None."""
@@ -161,7 +166,7 @@ def combined(trace: Trace, parts: Sequence[Value], node: Node, dtype: DType) -> 
 
 def leaves_for(program: Program, parts: Sequence[Value]) -> dict[str, Node]:
     """The nodes that stand for a program's arguments."""
-    given = dict(zip(program.inputs, parts, strict=True))
+    given = {name: x.cast(dtype) for (name, dtype), x in zip(program.inputs.items(), parts, strict=True)}
     return {name: (x.rounded() if name in program.needs_rounded else x).node for name, x in given.items()}
 
 

@@ -102,6 +102,7 @@ class ElemwiseCall(Call[Elemwise]):
                 return [_comparable(value, kernel.dtype) if type(value) is int else value for value in inputs]
             if kernel.dtype == BOOL:
                 return [bool(value) if type(value) is int else value for value in inputs]
+            return program.with_loose_bounds(inputs)
         return inputs
 
     def _choose(self, inputs: Sequence[Any]) -> tuple[Kernel, MapProgram]:

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kgen.spec import dtypes
-from kgen.spec.dtypes import BOOL, FLOAT64, INT64, UINT64, WEAK_FLOAT, WEAK_INT, DType
+from kgen.spec.dtypes import BOOL, FLOAT32, FLOAT64, INT64, UINT64, WEAK_FLOAT, WEAK_INT, DType
 from kgen.spec.errors import SpecError, shorten
-from kgen.spec.primitives import DISCONTINUOUS, EXACT, FLOAT, PRIMITIVES
+from kgen.spec.primitives import DISCONTINUOUS, EXACT, FLOAT, PRIMITIVES, TO_WHOLE
 
 MAX_TERMS = 20_000
 
@@ -84,11 +84,12 @@ class Graph:
         self._nodes: dict[tuple[object, ...], Node] = {}
         self._settled: dict[tuple[Node, DType], Node] = {}
         self._terms = 0
+        self._split: dict[Node, Node] = {}  # what has gone into floor or the like, so that x - floor(x) is in [0, 1]
         self.unrounded: set[Node] = set()  # the 16-bit leaves that may hold more bits, as a running sum does
         self.taken_as_rounded: set[Node] = set()  # and those of the others for which that has mattered
 
     def start_function(self) -> None:
-        self._terms = 0
+        self._terms, self._split = 0, {}
 
     def spend(self) -> None:
         """Count one term of an expression against the limit."""
@@ -110,11 +111,13 @@ class Graph:
                 new[node] = self.node(node.op, (new[arg] for arg in node.args), node.dtype, node.value)
         return Function({name: new[node] for name, node in results.items()}, {})
 
-    def adopted(self, function: Function, leaves: Mapping[str, Node], *, rounds_results: bool = True) -> Function:
-        """Another graph's function with `leaves` for its own, and with 16-bit floats typed as they are held."""
+    def adopted(
+        self, function: Function, leaves: Mapping[str, Node], *, rounds_results: bool = True, held: DType = FLOAT32
+    ) -> Function:
+        """Another graph's function with `leaves` for its own, and with 16-bit floats typed as they are `held`."""
         new: dict[Node, Node] = {}
         for node in function.nodes():
-            args, dtype = [new[arg] for arg in node.args], node.dtype.working
+            args, dtype = [new[arg] for arg in node.args], node.dtype if node.dtype.working == node.dtype else held
             if node.op in ("input", "uniform") and node.value in leaves:
                 new[node] = self.cast(leaves[node.value], dtype)
             elif node.op == "cast":
@@ -216,7 +219,9 @@ class Graph:
 
     def call(self, op: str, *args: Node) -> Node:
         """A primitive on `args`, promoted as NumPy would."""
-        primitive = PRIMITIVES[op]
+        if op in TO_WHOLE:
+            self._split[args[0]] = self.as_stored(args[0])
+        primitive, args = PRIMITIVES[op], tuple(self._split.get(arg, arg) for arg in args)
         dtype = _common(*args)
         if primitive.kinds == FLOAT:
             exact_division = op == "/" and not dtype.is_float and not dtype.is_weak

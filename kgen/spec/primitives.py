@@ -66,20 +66,22 @@ FUNCTIONS = {
 
 PRIMITIVES = OPERATORS | FUNCTIONS
 
+TO_WHOLE = {"floor", "ceil", "trunc", "rint"}
+
 # A last bit of an argument can move these by any amount, so a 16-bit float is rounded for them.
 DISCONTINUOUS = {
-    "floor",
-    "ceil",
-    "trunc",
-    "rint",
+    *TO_WHOLE,
     "fmod",
     "%",
     "//",
+    "**",  # of a negative number, it is NaN beside each whole exponent
+    "asin",
+    "acos",
     *(op for op in OPERATORS if OPERATORS[op].predicate),
 }
 
 # These never round: the result fits any float dtype that the arguments do.
-EXACT = {"neg", "abs", "maximum", "minimum", "copysign", "floor", "ceil", "trunc", "rint", "fmod"}
+EXACT = {"neg", "abs", "maximum", "minimum", "copysign", "fmod", *TO_WHOLE}
 
 # Spec format 1 leaves these names free, so a file's own op of such a name comes first.
 SHADOWABLE = {"exp2", "log2", "log10", "cbrt", "hypot"}

@@ -1,7 +1,8 @@
 """A spec for one dtype, as typed graphs. Making one finds the mistakes in its expressions."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
@@ -87,6 +88,23 @@ class MapProgram(Program):
         self.function = self._function("expr", self._outputs("expr", spec.expr), self._leaves)
         self.outputs = self.function.dtypes
 
+    def with_loose_bounds(self, operands: Sequence[Any]) -> list[Any]:
+        """A Python integer that bounds a clip need not fit its dtype, as long as it holds nothing back."""
+        given = dict(zip(self.inputs, operands, strict=True))
+        for name, tighter in self._bounds.items():
+            if type(given[name]) is int:
+                given[name] = tighter(given[name], self.inputs[name].limits[tighter is min])
+        return list(given.values())
+
+    @cached_property
+    def _bounds(self) -> dict[str, Callable[[Any, Any], Any]]:
+        """The arguments whose only use is as `low` or `high` in minimum(maximum(x, low), high), or the reverse."""
+        nodes, sides = self.function.nodes(), {"maximum": max, "minimum": min}
+        uses = Counter([*(arg for node in nodes for arg in node.args), *self.function.results.values()])
+        clips = [(node, node.args[0]) for node in nodes if node.args and {node.op, node.args[0].op} == sides.keys()]
+        bounds = {step.args[1]: sides[step.op] for clip in clips for step in clip}
+        return {leaf.value: side for leaf, side in bounds.items() if leaf.op == "input" and uses[leaf] == 1}
+
 
 class FoldProgram(Program):
     """`init`, `apply` and `write` take the state's dtypes, since a kernel may hold it in others."""
@@ -150,6 +168,9 @@ class FoldProgram(Program):
         return self._function("init", self.spec.init, {}, state)
 
     def apply(self, state: State) -> Function:
+        return self._rounding(self._apply, state)
+
+    def _apply(self, state: State) -> Function:
         values = {
             f"{side}.{name}": self.graph.input(f"{side}.{name}", dtype)
             for side in "ab"
@@ -160,7 +181,7 @@ class FoldProgram(Program):
         return self._function("apply", {name: self.spec.apply[name] for name in state}, values, state)
 
     def write(self, state: State) -> Function:
-        results, names = self._write(state)
+        results, names = self._rounding(self._write, state)
         return Function({k: self.graph.cast(results[k], v) for k, v in self.outputs.items()}, names)
 
     def _write(self, state: State) -> Function:
@@ -169,6 +190,15 @@ class FoldProgram(Program):
             field = self.graph.input(f"a.{name}", dtype)
             values[name] = self.graph.cast(field, dtypes.promote(dtype, self.state[name]))
         return self._function("write", self._outputs("write", self.spec.write), values)
+
+    def _rounding(self, build: Callable[[State], Function], state: State) -> Function:
+        """A 16-bit field that is carried in a wider dtype is still rounded before anything that jumps on it."""
+        own = {name: kind if kind.working != kind else state[name] for name, kind in self.state.items()}
+        narrow = build(own) if own != state and self.spec.carry else None
+        if not (narrow and any(node.op == "cast" and node.dtype.working != node.dtype for node in narrow.nodes())):
+            return build(state)
+        leaves = {f"{side}.{name}": self.graph.input(f"{side}.{name}", state[name]) for side in "ab" for name in state}
+        return self.graph.adopted(narrow, leaves, held=next(state[name] for name in own if own[name] != state[name]))
 
     @property
     def carried_state(self) -> State:
