@@ -41,7 +41,7 @@ def test_elementwise_jumps(fuse, dtype):
 
     def function(b, z, *own):
         calls = [*jumps, *(lambda y, pair=pair: pair(y, z) for pair in pairs)]
-        return [call(a * b) for call, a in zip(calls, own, strict=True)]
+        return tuple(call(a * b) for call, a in zip(calls, own, strict=True))
 
     assert_like_numpy(fuse, function, b, z, *products.T)
 
@@ -82,7 +82,7 @@ def test_a_sum_is_not_rounded_on_the_way(fuse):
 @pytest.mark.parametrize("dtype", [np.float16, bfloat16, np.float32])
 def test_rounding_to_digits_that_a_dtype_lacks(fuse, dtype):
     x = np.array([3, 0.5, float(finfo(dtype).max), np.inf], dtype)
-    *unchanged, zeros = fuse(lambda x: [np.round(x, n) for n in (1, 5, 40, 400, -40)])(x)
+    *unchanged, zeros = fuse(lambda x: tuple(np.round(x, n) for n in (1, 5, 40, 400, -40)))(x)
     for result in unchanged:
         assert_same(result, x)
     assert zeros.tolist() == [0, 0, 0, np.inf]
