@@ -142,7 +142,7 @@ def test_what_nvcc_and_the_gpu_must_be(tmp_path):
     (tmp_path / "nvcc").chmod(0o755)
     assert "needs CUDA 12.1 or later" in build("sm_90", PATH=tmp_path)
     assert build("sm_990") == ""
-    assert b".entry kgen_abs_int8_contiguous" in next((tmp_path / "generated/bin/sm_990").iterdir()).read_bytes()
+    assert b".entry kgen_abs_int8_contiguous" in next(tmp_path.glob("generated/bin/sm_990/abs*")).read_bytes()
 
 
 @needs_toolkit

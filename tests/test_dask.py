@@ -200,6 +200,8 @@ def test_masked_chunks_are_refused():
             call(masked)
         with pytest.raises(TypeError, match=r"(?i)mask"):
             call(undeclared).compute()
+        with pytest.raises(TypeError, match="matrix"):
+            call(da.from_array(X, 20).map_blocks(lambda x: x.view(np.matrix), meta=X[:0, :0])).compute()
 
 
 @pytest.mark.toolchains

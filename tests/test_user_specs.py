@@ -279,6 +279,7 @@ def test_a_specs_text_never_becomes_code(load, tmp_path):
     assert output_of("from odd import ops; print(ops.int(*[np.float32(2)] * 4))", cwd=tmp_path) == "34.0"
 
 
+@pytest.mark.toolchains
 @pytest.mark.parametrize(("family", "built_in"), [("elemwise", "negate"), ("reduce", "max"), ("scan", "cumsum")])
 def test_an_argument_may_have_any_name_that_its_skeleton_uses(load, family, built_in):
     def spec(names):

@@ -1,5 +1,6 @@
 """The text of an `ops` module."""
 
+import re
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -36,7 +37,10 @@ def module_source(
     """
     functions = [Function(spec.name, parameters(spec), _doc(spec.doc, _takes(spec))) for spec in specs]
     functions += _by_mode(specs)
-    return render("python/ops.py.j2", functions=functions, title=title, opener=opener, fused=fused or {}, width=WIDTH)
+    names = [*(function.name for function in functions), *(name for each in (fused or {}).values() for name in each)]
+    names.sort(key=lambda name: re.sub(r"\d+", lambda number: number[0].zfill(20), name))  # log2 before log10
+    parts = {"functions": functions, "fused": fused or {}, "exported": names}
+    return render("python/ops.py.j2", title=title, opener=opener, width=WIDTH, **parts)
 
 
 def parameters(spec: Spec) -> list[str]:

@@ -13,7 +13,7 @@ from kgen.fusion.errors import TraceError
 from kgen.fusion.stand_ins import Array, Number
 from kgen.fusion.steps import Step, step_of
 from kgen.fusion.tape import Tape
-from kgen.fusion.trace import Folding, Source, Store, Trace, natural
+from kgen.fusion.trace import Folding, Source, Store, Trace
 from kgen.runtime.arrays import dtype_of
 from kgen.runtime.device import DeviceArray
 from kgen.spec.errors import shorten

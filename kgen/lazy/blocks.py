@@ -13,13 +13,16 @@ from dask.highlevelgraph import HighLevelGraph
 
 from kgen.lazy import extents
 from kgen.plan import shapes
-from kgen.runtime import foreign
+from kgen.runtime import foreign, tensors
 
 Sizes = tuple[Any, ...]  # of the blocks along one axis
 
 
 def as_lazy(op: str, value: Any) -> Any:
-    return value if isinstance(value, da.Array) else da.from_array(extents.on_host(op, value), chunks=-1)
+    if isinstance(value, da.Array):
+        return value
+    array = extents.on_host(op, value)
+    return da.from_array(array if tensors.owner_of(array) is None else array.copy(), chunks=-1)  # it may be resized
 
 
 def aligned(op: str, given: Sequence[Any]) -> list[Any]:
