@@ -37,6 +37,7 @@ MISTAKES = [
     (MAP.replace('args = ["x"]', ""), "args: this key is missing"),
     (MAP + MAP.replace(".f]", ".F]"), "the name 'F' is taken"),
     (MAP + MAP, "not valid TOML"),
+    (MAP.replace("args = ", "args =\xa0"), "xa0"),
     (MAP.replace("x + 1", "p") + 'let = { p = "q", q = "p" }', "p -> q -> p"),
     (MAP.replace("x + 1", "g(x)") + MAP.replace(".f]", ".g]").replace("x + 1", "f(x)"), "nest at most"),
     (FOLD.replace("a + b", "a + 0.5"), "apply: it gives float64, but read makes the field int8"),

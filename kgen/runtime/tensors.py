@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from kgen.runtime import subclasses
-from kgen.spec.dtypes import DTYPES, DType
+from kgen.spec.dtypes import DTYPES
 
 Array = np.ndarray[Any, Any]
 
@@ -66,13 +66,13 @@ def memory(op: str, tensor: Any) -> tuple[int, tuple[int, ...], tuple[int, ...],
     if has_tangent(tensor):
         raise TypeError(f"{op}: the tensor has a tangent, which kgen's ops don't carry forward; pass its primal")
     dtype = _dtype_of(tensor.dtype)
-    if not dtype or tensor.layout != torch.strided or tensor.is_nested or tensor.is_neg():
+    if dtype is None or tensor.layout != torch.strided or tensor.is_nested or tensor.is_neg():
         problem = f"cannot take this tensor of dtype {tensor.dtype}"
         raise TypeError(f"{op}: {problem}; it must be a plain float, integer or bool one")
     address = _address(tensor, dtype)
     if not address and tensor.numel():
         raise TypeError(f"{op}: cannot take a tensor that has no memory of its own, as under torch.func's transforms")
-    return address, tuple(tensor.shape), tuple([stride * dtype.size for stride in tensor.stride()]), dtype.numpy
+    return address, tuple(tensor.shape), tuple([stride * dtype.itemsize for stride in tensor.stride()]), dtype
 
 
 def check_writable(op: str, tensor: Any, name: str) -> None:
@@ -131,14 +131,15 @@ def from_array(result: Any) -> Any:
 
 
 @cache
-def _dtype_of(dtype: object) -> DType | None:
-    return DTYPES.get(str(dtype).removeprefix("torch."))
+def _dtype_of(dtype: object) -> np.dtype | None:
+    known = DTYPES.get(str(dtype).removeprefix("torch."))
+    return known.numpy if known else None
 
 
-def _address(tensor: Any, dtype: DType) -> int:
+def _address(tensor: Any, dtype: np.dtype) -> int:
     """0 if there is no storage, or that has been freed."""
     try:
         address: int = tensor.data_ptr()
     except RuntimeError:
         return 0
-    return 0 if address == tensor.storage_offset() * dtype.size else address
+    return 0 if address == tensor.storage_offset() * dtype.itemsize else address

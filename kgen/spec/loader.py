@@ -3,6 +3,7 @@
 import codecs
 import dataclasses
 import os
+import re
 import tomllib
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -48,7 +49,9 @@ def parse(file: SpecFile) -> list[Spec]:
     try:
         document = tomllib.loads(file.text)
     except (ValueError, RecursionError) as error:
-        raise SpecError(f"not valid TOML: {error}", file.path) from None
+        place = re.search(r"at line (\d+)", str(error))  # quoted, it shows what an editor hides, such as \xa0
+        line = ", in " + shorten(file.text.split("\n")[int(place[1]) - 1]) if place else ""
+        raise SpecError(f"not valid TOML: {error}{line}", file.path) from None
     try:
         _check_version(document.pop("version", FORMAT_VERSION))
         return [spec for family in document for spec in _family(file, family, document[family])]
