@@ -192,6 +192,12 @@ def test_a_fused_function_sees_the_axes_of_the_whole():
         assert_same(kgen.fuse(function)(da.from_array(X, (36, 44)), X[0]).compute(), X + X[0])
 
 
+def test_the_process_exits_cleanly():
+    """Dask's graphs keep plans alive until after the modules have gone."""
+    program = "import dask.array as da; x = da.ones(20, chunks=4); print(ops.abs(x).compute()[0], ops.sum(x).compute())"
+    assert output_of(program) == "1.0 20.0"
+
+
 def test_masked_chunks_are_refused():
     masked = da.ma.masked_greater(da.from_array(X, 20), 0)
     undeclared = da.from_array(X, 20).map_blocks(np.ma.masked_greater, 0, meta=X[:0, :0])

@@ -51,13 +51,13 @@ class Status(IntEnum):
 
 
 class SharedLibrary:
-    """A loaded binary. It is never unloaded: threads and plans may point into it."""
+    """A loaded binary. It is never unloaded: threads and plans may point into it, even as Python exits."""
 
     def __init__(self, path: str, _content: bytes) -> None:
         # A fast-math flag in CC links in code that makes the loading thread flush subnormal numbers to zero.
         float_modes = ctypes.create_string_buffer(256)
         _process.fegetenv(float_modes)
-        self._library: Any = _cffi_backend.load_library(path)
+        self._library: Any = _cffi_backend.load_library(path, os.RTLD_NOW | os.RTLD_NODELETE)
         _process.fesetenv(float_modes)
 
     def symbol(self, name: str, ctype: str = "void *") -> Any:
