@@ -174,7 +174,8 @@ print(ops.rms(x[:, :3].copy(), 0), ops.rms(np.ones((500, 5, 40)), 1).min())
     )
     printed, had = "-2.0 1.0 [1 3 3]\n[1. 1. 1.] 1.0" + "\n0.01" * (version > 1), kernels_in(package)
     assert output_of(program, cwd=tmp_path) == printed
-    assert generate("-o", package, *["--add=runtime"] * (version == FORMAT_VERSION)) == 0
+    for flags in ([], ["--check"], []):
+        assert generate("-o", package, *flags) == 0
     assert f"format = {FORMAT_VERSION}" in (package / "manifest.toml").read_text()
     assert [re.sub(r"_[0-9a-f]{16}", "", name) for name in kernels_in(package)] == [
         re.sub(r"_[0-9a-f]{16}", "", name) for name in had
@@ -182,6 +183,11 @@ print(ops.rms(x[:, :3].copy(), 0), ops.rms(np.ones((500, 5, 40)), 1).min())
     assert generate("-o", package, "--add=wrap_int8") == 0
     assert {"rms_float32_C3", "wrap_int8"} < set(kernels_in(package))
     assert output_of(program, cwd=tmp_path) == printed
+    assert generate("-o", package, "--ops=cummax", "--dtypes=int8") == 0
+    assert (package / "specs/my_ops.toml").exists()
+    assert set(kernels_in(package)) == {
+        f"cummax_int8{flags}" for flags in ("", "_exclusive", "_reverse", "_exclusive_reverse")
+    }
 
 
 @pytest.mark.parametrize(

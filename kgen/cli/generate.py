@@ -11,7 +11,7 @@ from kgen import manifest
 from kgen.cli import build
 from kgen.cli.common import Commands, UsageError, add_command, add_filters, listed
 from kgen.cli.selection import Selection
-from kgen.cli.specs import open_specs
+from kgen.cli.specs import Specs, open_specs
 from kgen.emit import folder, package
 from kgen.emit.c.linkage import DEFAULT_PREFIX, checked_prefix
 from kgen.locks import locked
@@ -81,8 +81,14 @@ def generate(options: argparse.Namespace) -> int:
 
 def _plan(options: argparse.Namespace, *, is_package: bool) -> _Plan:
     output, is_given = options.output, options.specs or options.ops or options.dtypes or options.only
-    extends = is_package and not is_given and bool(options.add or _is_to_be_migrated(output))
-    selection = _as_it_is(output) if extends else _chosen(options)
+    keeps_specs = is_package and not options.specs and _has_own_specs(output)
+    extends = is_package and not is_given and bool(options.add or keeps_specs)
+    specs = _stored_specs(output) if extends or keeps_specs else open_specs(options.specs)
+    selection = Selection(specs)
+    if extends:
+        selection.as_in(output, manifest.read(output).get("labels", {}))
+    else:
+        _choose(selection, options)
     for label in options.add:
         targets = options.target or (["c"] if extends or options.only else list(TARGETS))
         for target in [each for each in targets if selection.has(label, each)] or targets:
@@ -130,32 +136,29 @@ def _write(options: argparse.Namespace, plan: _Plan) -> int:
     return 0
 
 
-def _chosen(options: argparse.Namespace) -> Selection:
-    selection, targets = Selection(open_specs(options.specs)), options.target or list(TARGETS)
+def _choose(selection: Selection, options: argparse.Namespace) -> None:
+    targets = options.target or list(TARGETS)
     if options.only:
         selection.by_trace(options.only, targets, options.ops, options.dtypes)
     else:
         selection.by_dtype(options.ops, options.dtypes, targets, options.add)
-    return selection
 
 
-def _is_to_be_migrated(output: str) -> bool:
-    """Whether it is an outdated package of a user's specs. One of the built-in specs gets today's."""
+def _has_own_specs(output: str) -> bool:
+    """Its copies of a user's files may be the only ones, so the built-in specs must not take their place."""
     with suppress(ImportError, KeyError, TypeError, tomllib.TOMLDecodeError):
-        builtin = [file.name for file in catalog.builtin().files]
-        return manifest.is_outdated(output) and manifest.read(output)["specs"] != builtin
+        stored = manifest.read(output)
+        return bool(stored.get("scripts") or stored["specs"] != [file.name for file in catalog.builtin().files])
     return False
 
 
-def _as_it_is(output: str) -> Selection:
+def _stored_specs(output: str) -> Specs:
     try:
         stored = manifest.read(output)
         paths = [os.path.join(output, "specs", name) for name in (*stored["specs"], *stored.get("scripts", ()))]
     except (ImportError, KeyError, TypeError, tomllib.TOMLDecodeError) as error:
         raise UsageError(f"cannot add to {output}: {error}") from None
-    selection = Selection(open_specs(paths, copies=True))
-    selection.as_in(output, stored.get("labels", {}))
-    return selection
+    return open_specs(paths, copies=True)
 
 
 def _stored_prefix(output: str) -> str:
