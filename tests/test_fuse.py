@@ -3,6 +3,7 @@
 import collections
 
 import layers
+import mpmath
 import numpy as np
 import pytest
 import reference
@@ -182,6 +183,9 @@ def test_ufuncs_have_numpys_values_and_dtypes(fuse, dtype, arity):
             info = np.finfo(wanted.dtype)
             if ufunc is special.erfcinv and dtype == "float64":  # SciPy gives inf for the least subnormal number
                 wanted[given[0] == info.smallest_subnormal] = 27.21329321081295
+            if ufunc is special.ndtr and wanted.dtype == np.float64:  # SciPy's is off by 16 ULP at -6
+                with mpmath.workdps(30):
+                    wanted = [float(mpmath.ncdf(x)) for x in np.clip(given[0].astype(float), -60, 60)]
             np.testing.assert_allclose(actual, wanted, 8 * info.eps, 2 * info.tiny, err_msg=str(ufunc))
         else:
             known = slice(None) if ufunc is not np.reciprocal else given[0] != 0
