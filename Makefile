@@ -9,11 +9,11 @@ demo: .venv/.has-base
 	$(BIN)/python scripts/demo.py
 
 test: .venv/.has-test
-	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal
+	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal -m 'not (exhaustive or huge or toolchains)'
 
 # Needs what .ci/run installs, and 6 GB of memory.
 test-slow: .venv/.has-test
-	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal --durations 20 -m toolchains
+	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal --durations 20 -m 'exhaustive or toolchains'
 	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal tests/test_fuzz.py --fuzz-cases 6000
 	$(BIN)/pytest -q -m huge
 

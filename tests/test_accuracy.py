@@ -6,6 +6,7 @@ import pytest
 import reference
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("name", accuracy.INEXACT)
 def test_within_its_bound(name):
     for dtype in reference.FLOATS:

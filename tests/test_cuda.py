@@ -47,6 +47,7 @@ def test_the_host_needs_nothing_of_cuda():
 
 
 @needs_toolkit
+@pytest.mark.exhaustive
 def test_streams_errors_and_variants(emulator):
     run_tests(["device", "docs", "check"], "--target=cuda", **emulator)
 

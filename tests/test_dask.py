@@ -219,6 +219,7 @@ def test_with_the_oldest_dask(tmp_path):
     run_tests(["dask"], "-k", "not cluster", **settings)
 
 
+@pytest.mark.exhaustive
 def test_a_cluster_of_two_processes_with_a_cold_cache(tmp_path):
     (tmp_path / "app.py").write_text(f"""
 import os, sys, dask.array as da, distributed, numpy as np, kgen

@@ -1,5 +1,7 @@
 """Every elementwise op in every dtype, against reference.py."""
 
+import itertools
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -42,7 +44,15 @@ def check_composite(name, actual, operands):
     assert np.all(abs(actual.astype(np.float64) - expected) <= allowed + float(info.smallest_subnormal))
 
 
-@pytest.mark.parametrize(("name", "dtype"), CASES, ids=str)
+def sampled(cases):
+    """Each op keeps its first dtype and float32, and ops take turns at the rest."""
+    for number, (name, own) in enumerate(itertools.groupby(cases, lambda case: case[0])):
+        for k, (_, dtype) in enumerate(own):
+            is_kept = k == 0 or dtype == np.float32 or (number + k) % 3 == 0
+            yield pytest.param(name, dtype, marks=[pytest.mark.exhaustive] * (not is_kept))
+
+
+@pytest.mark.parametrize(("name", "dtype"), list(sampled(CASES)), ids=str)
 def test_op(ops, name, dtype):
     op, rng = getattr(ops, name), np.random.default_rng(0)
     arity, check = (2, check_composite) if name in COMPOSITES else (ELEMWISE[name].arity, check_mode)
