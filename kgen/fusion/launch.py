@@ -9,7 +9,7 @@ import numpy as np
 
 from kgen.fusion.recording import Recording
 from kgen.fusion.steps import Step
-from kgen.fusion.trace import Dims, Placement, Source, Store
+from kgen.fusion.trace import Dims, Placement, Source, Store, axes_of, shape_of
 from kgen.locks import delays_forks
 from kgen.plan.kernels import SHORT_LIMIT, Kernel
 from kgen.plan.shapes import Extents
@@ -188,7 +188,7 @@ class Launch:
                 elemwise.copy(work, memory[place], target)
 
     def _shape(self, dims: Dims) -> Extents:
-        return tuple(1 if dim is None else self._slots[dim] for dim in dims)
+        return shape_of(dims, self._slots)
 
     def _bind(self, step: Step) -> _Bound:
         shape, kernel = self._shape(step.dims), step.kernel
@@ -198,7 +198,7 @@ class Launch:
         inputs = [self._view(*leaf, shape, self._shape(leaf.source.dims), exact=False) for leaf in step.inputs]
         if not covers and not isinstance(kernel.spec, Elemwise):  # a fold takes its shape from its inputs
             source, placement = step.inputs[0]
-            inputs[0] = _View(self._place(source), None, shape, _axes(placement, len(shape)))
+            inputs[0] = _View(self._place(source), None, shape, axes_of(placement, len(shape)))
         outputs = [
             self._view(out.target, out.placement, shape, self._shape(out.dims), exact=True) for out in step.outputs
         ]
@@ -211,7 +211,7 @@ class Launch:
 
     def _view(self, source: Source, placement: Placement, domain: Extents, own: Extents, *, exact: bool) -> _View:
         """With `exact` it has as many axes as the kernel. Else broadcasting supplies the first ones."""
-        axes = _axes(placement, len(domain))
+        axes = axes_of(placement, len(domain))
         shape = tuple(1 if axis is None else own[axis] for axis in axes)
         in_order = all(axis in (0, position) for position, axis in enumerate(placement, -len(placement)))
         suits = in_order and (len(own) == len(domain) if exact else len(own) <= len(domain))
@@ -241,7 +241,3 @@ def _picker(views: Sequence[_View]) -> Callable[[Sequence[Any]], tuple[Any, ...]
     if len(views) > 1 and all(view.stored is None and view.shape is None for view in views):
         return itemgetter(*(view.place for view in views))
     return lambda memory: tuple([view.of(memory) for view in views])
-
-
-def _axes(placement: Placement, ndim: int) -> tuple[int | None, ...]:
-    return tuple(placement.index(axis) if axis in placement else None for axis in range(-ndim, 0))

@@ -80,6 +80,15 @@ def natural(dims: Dims) -> Placement:
     return tuple(0 if dim is None else axis for axis, dim in enumerate(dims, -len(dims)))
 
 
+def axes_of(placement: Placement, ndim: int) -> tuple[int | None, ...]:
+    """For each axis of an expression, the array's axis that lies along it, or None."""
+    return tuple(placement.index(axis) if axis in placement else None for axis in range(-ndim, 0))
+
+
+def shape_of(dims: Dims, slots: Sequence[Any]) -> shapes.Extents:
+    return tuple(1 if dim is None else slots[dim] for dim in dims)
+
+
 class Trace:
     """In its graph, 16-bit floats are typed as the float32 that holds them, but for leaves and roundings."""
 
@@ -146,7 +155,7 @@ class Trace:
         return store.target
 
     def shape(self, dims: Dims) -> shapes.Extents:
-        return tuple(1 if dim is None else self.tape.values[dim] for dim in dims)
+        return shape_of(dims, self.tape.values)
 
     def size(self, dims: Iterable[int | None]) -> int:
         """A slot with the product of the extents."""

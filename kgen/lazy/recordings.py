@@ -10,7 +10,7 @@ import numpy as np
 from kgen.fusion.groups import Output
 from kgen.fusion.recording import Recording
 from kgen.fusion.steps import Step
-from kgen.fusion.trace import Dims, Leaf, Source
+from kgen.fusion.trace import Dims, Leaf, Source, axes_of, shape_of
 from kgen.lazy import blocks, extents, folds, steps
 from kgen.runtime import arrays
 from kgen.spec.model import Elemwise
@@ -61,8 +61,7 @@ class Run:
             array = self._arguments[source.slot]
         else:
             array = arrays.from_number(self._op, self._slots[source.slot], source.dtype.numpy)
-        axes = [placement.index(axis) if axis in placement else None for axis in range(-ndim, 0)]
-        return _arranged(blocks.as_lazy(self._op, array), axes)
+        return _arranged(blocks.as_lazy(self._op, array), axes_of(placement, ndim))
 
     def _stored(self, output: Output, result: Any) -> Any:
         result = _arranged(result, [axis + result.ndim if axis else None for axis in output.placement])
@@ -72,7 +71,7 @@ class Run:
         return blocks.reshaped(self._op, result, self._known(shape))
 
     def _shape(self, dims: Dims) -> tuple[int, ...]:
-        return tuple(1 if dim is None else self._slots[dim] for dim in dims)
+        return shape_of(dims, self._slots)
 
     def _known(self, shape: Sequence[int]) -> Sequence[int]:
         if self._has_unknown and any(extent and extent % extents.UNKNOWN == 0 for extent in shape):
