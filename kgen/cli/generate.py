@@ -5,7 +5,7 @@ import os
 import re
 import tomllib
 from contextlib import ExitStack, suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from kgen import manifest
 from kgen.cli import build
@@ -21,6 +21,8 @@ from kgen.spec import catalog
 from kgen.spec.errors import unknown
 from kgen.spec.model import CASTS
 from kgen.toolchain import isa
+
+_BAD_MANIFEST = (ImportError, KeyError, TypeError, tomllib.TOMLDecodeError)
 
 
 class _Plan(NamedTuple):
@@ -81,12 +83,13 @@ def generate(options: argparse.Namespace) -> int:
 
 def _plan(options: argparse.Namespace, *, is_package: bool) -> _Plan:
     output, is_given = options.output, options.specs or options.ops or options.dtypes or options.only
-    keeps_specs = is_package and not options.specs and _has_own_specs(output)
+    stored = _manifest_if_readable(output) if is_package else {}
+    keeps_specs = not options.specs and _has_own_specs(stored)
     extends = is_package and not is_given and bool(options.add or keeps_specs)
     specs = _stored_specs(output) if extends or keeps_specs else open_specs(options.specs)
     selection = Selection(specs)
     if extends:
-        selection.as_in(output, manifest.read(output).get("labels", {}))
+        selection.as_in(output, stored.get("labels", {}))
     else:
         _choose(selection, options)
     for label in options.add:
@@ -97,7 +100,7 @@ def _plan(options: argparse.Namespace, *, is_package: bool) -> _Plan:
     if options.build and not options.only and not extends:
         selection.add_conversions()
     interfaces, remarks = selection.c_functions()
-    prefix = options.prefix or (_stored_prefix(output) if is_package else DEFAULT_PREFIX)
+    prefix = options.prefix or _stored_prefix(output, stored)
     contents = selection.contents(interfaces, prefix)
     if not contents.kernels:
         raise UsageError("there is nothing to generate: the specs hold no op with those dtypes")
@@ -144,30 +147,31 @@ def _choose(selection: Selection, options: argparse.Namespace) -> None:
         selection.by_dtype(options.ops, options.dtypes, targets, options.add)
 
 
-def _has_own_specs(output: str) -> bool:
-    """Its copies of a user's files may be the only ones, so the built-in specs must not take their place."""
-    with suppress(ImportError, KeyError, TypeError, tomllib.TOMLDecodeError):
-        stored = manifest.read(output)
-        return bool(stored.get("scripts") or stored["specs"] != [file.name for file in catalog.builtin().files])
-    return False
+def _manifest_if_readable(output: str) -> dict[str, Any]:
+    """Else it is empty. Comparing the folder then tells whose that is."""
+    with suppress(*_BAD_MANIFEST):
+        return manifest.read(output)
+    return {}
+
+
+def _has_own_specs(stored: dict[str, Any]) -> bool:
+    """A package's copies of a user's files may be the only ones, so the built-in specs must not take their place."""
+    builtin = [file.name for file in catalog.builtin().files]
+    return bool(stored.get("scripts") or stored.get("specs", builtin) != builtin)
 
 
 def _stored_specs(output: str) -> Specs:
     try:
         stored = manifest.read(output)
         paths = [os.path.join(output, "specs", name) for name in (*stored["specs"], *stored.get("scripts", ()))]
-    except (ImportError, KeyError, TypeError, tomllib.TOMLDecodeError) as error:
+    except _BAD_MANIFEST as error:
         raise UsageError(f"cannot add to {output}: {error}") from None
     return open_specs(paths, copies=True)
 
 
-def _stored_prefix(output: str) -> str:
-    """A manifest that cannot be read has none. Comparing the folder then tells whose it is."""
-    stored = DEFAULT_PREFIX
-    with suppress(ImportError, KeyError, TypeError, tomllib.TOMLDecodeError):
-        stored = manifest.read(output).get("prefix", DEFAULT_PREFIX)
+def _stored_prefix(output: str, stored: dict[str, Any]) -> str:
     try:
-        return checked_prefix(stored)
+        return checked_prefix(stored.get("prefix", DEFAULT_PREFIX))
     except ValueError as error:
         raise UsageError(f"{output}/manifest.toml: {error} with --prefix") from None
 
