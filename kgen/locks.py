@@ -5,7 +5,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import ParamSpec, TypeVar
 
 P = ParamSpec("P")
@@ -57,22 +57,14 @@ def locked(path: str, flags: int = os.O_RDONLY, patience: float | None = None) -
     """Holds a file or a folder. Raises BlockingIOError if another has held it for `patience` seconds."""
     import fcntl
 
-    descriptor, started = os.open(path, flags, 0o600), time.monotonic()
+    descriptor = os.open(path, flags, 0o600)
     try:
         stat = os.fstat(descriptor)
-        if (
-            holding := (stat.st_dev, stat.st_ino, os.getpid(), threading.get_ident())
-        ) in _held:  # it would wait for itself
+        holding = stat.st_dev, stat.st_ino, os.getpid(), threading.get_ident()
+        if holding in _held:  # it would wait for itself
             yield
             return
-        while True:
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB * (patience is not None))
-                break
-            except BlockingIOError:
-                if patience is None or time.monotonic() - started > patience:
-                    raise
-                time.sleep(0.01)
+        _acquire(descriptor, patience)
         try:
             _held.add(holding)
             yield
@@ -81,3 +73,16 @@ def locked(path: str, flags: int = os.O_RDONLY, patience: float | None = None) -
             fcntl.flock(descriptor, fcntl.LOCK_UN)  # a child that was forked meanwhile has the descriptor too
     finally:
         os.close(descriptor)
+
+
+def _acquire(descriptor: int, patience: float | None) -> None:
+    import fcntl
+
+    if patience is None:
+        return fcntl.flock(descriptor, fcntl.LOCK_EX)
+    deadline = time.monotonic() + patience
+    while time.monotonic() < deadline:
+        with suppress(BlockingIOError):
+            return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        time.sleep(0.01)
+    return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
