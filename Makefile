@@ -14,7 +14,7 @@ test: .venv/.has-test
 # Needs what .ci/run installs, and 6 GB of memory.
 test-slow: .venv/.has-test
 	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal --durations 20 -m 'exhaustive or toolchains'
-	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal tests/test_fuzz.py --fuzz-cases 3000
+	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal tests/frontend/ops/test_fuzz.py --fuzz-cases 3000
 	$(BIN)/pytest -q -m huge
 
 lint: .venv/.has-test .venv/.has-lint

@@ -8,10 +8,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from kgen.api import fuse, load, source
+from kgen.errors import SpecError
 from kgen.fusion.errors import TraceError
 from kgen.locks import delays_forks as _delays_forks
 from kgen.runtime.threads import get_num_threads, set_num_threads
-from kgen.spec.errors import SpecError
 from kgen.toolchain.errors import BuildError
 
 if TYPE_CHECKING:

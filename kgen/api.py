@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+from kgen.errors import shorten, unknown
 from kgen.locks import delays_forks
 from kgen.package import Package
-from kgen.plan.kernels import TARGETS
 from kgen.runtime.arrays import dtype_of
+from kgen.schedule.kernels import TARGETS
 from kgen.spec import loader
-from kgen.spec.errors import shorten, unknown
 
 if TYPE_CHECKING:
     from kgen.spec.declared import Declared

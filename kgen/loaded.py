@@ -39,7 +39,7 @@ def module_of(file: SpecFile) -> Module:
     library = library_of((file,), None)
 
     def render() -> bytes:
-        from kgen.emit.python import module_source
+        from kgen.codegen.python import module_source
 
         programs.check(library.catalog)
         return module_source(list(library.catalog), "Ops from a spec file.", None).encode()

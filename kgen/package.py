@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from kgen import manifest
+from kgen.errors import shorten, unknown
 from kgen.locks import delays_forks
-from kgen.plan.kernels import Kernel
 from kgen.runtime.library import Library, builtin, library_of
+from kgen.schedule.kernels import Kernel
 from kgen.spec import loader
-from kgen.spec.errors import shorten, unknown
 from kgen.spec.model import Computation, Diag, Elemwise, Fold, Mesh, Reduce, Spec
 
 

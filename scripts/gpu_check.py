@@ -16,9 +16,9 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 
 _PYTEST = [sys.executable, "-m", "pytest", "-q", "--target=cuda", "-p", "no:cacheprovider", "--tb=short"]
-_CONFORMANCE = ["--fuzz-cases=400", "--ignore=tests/test_dask.py"]  # Dask need not be installed
+_CONFORMANCE = ["--fuzz-cases=400", "--ignore=tests/interop/test_dask.py"]  # Dask need not be installed
 _SANITIZER = ["compute-sanitizer", "--error-exitcode=1", "--print-limit=5", "--report-api-errors=no"]
-_SAMPLE = [*_PYTEST, "--exact-memory", "tests/test_device.py", "-k", "every_variant or deferred"]
+_SAMPLE = [*_PYTEST, "--exact-memory", "tests/runtime/test_device.py", "-k", "every_variant or deferred"]
 
 # Each step's command, and its share of the time.
 STEPS = {

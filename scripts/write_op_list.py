@@ -3,7 +3,8 @@
 from itertools import groupby
 from pathlib import Path
 
-from kgen.spec import catalog, dtypes
+from kgen.ir import dtypes
+from kgen.spec import catalog
 from kgen.spec.model import Computation, Spec
 
 OPENING = """# The built-in ops

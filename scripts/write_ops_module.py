@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from kgen.emit.package import builtin_module
+from kgen.codegen.package import builtin_module
 from kgen.resources import PACKAGE
 from kgen.spec import catalog
 

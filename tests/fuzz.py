@@ -1,6 +1,6 @@
 """Differential fuzzing: each case draws an op, dtypes, a shape, layouts and a thread count from its seed.
 
-test_fuzz.py runs a few thousand. `pytest tests/test_fuzz.py --fuzz-cases 100000` runs more.
+test_fuzz.py runs a few thousand. `pytest -k fuzz --fuzz-cases 100000` runs more.
 """
 
 import math

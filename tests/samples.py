@@ -113,6 +113,21 @@ def output_of(code, **settings):
 
 def run_tests(names, *options, **settings):
     """Runs test files in a process of their own."""
-    files = [ROOT / f"tests/test_{name}.py" for name in names]
+    files = [next(ROOT.glob(f"tests/**/test_{name}.py")) for name in names]
     done = python("-m", "pytest", "-qx", "-p", "no:cacheprovider", *files, *options, cwd=ROOT, timeout=5000, **settings)
     assert done.returncode == 0, done.stdout[-6000:] + done.stderr[-6000:]
+
+
+def probabilities(rng, dtype, shape):
+    """Of very unequal sizes. Half are zeros, some of them in long runs."""
+    x = rng.random(shape) ** 8 * (rng.random(shape) < 0.6)
+    x *= np.repeat(rng.random((shape[0], shape[1] // 300 + 1, shape[2])) < 0.8, 300, axis=1)[:, : shape[1]]
+    return (x / shape[1] ** 0.5).astype(dtype)
+
+
+def assert_rises_only_at_terms(x, sums, exclusive=False, reverse=False):
+    x, sums = (y.astype(np.float64)[:, :: -1 if reverse else 1] for y in (x, sums))
+    steps, terms = np.diff(sums, axis=1), x[:, :-1] if exclusive else x[:, 1:]
+    assert (steps >= 0).all(), x.shape
+    assert not steps[terms == 0].any(), x.shape
+    np.testing.assert_allclose(sums[:, -1], x[:, : x.shape[1] - exclusive].sum(1), rtol=0.01, atol=1e-7)

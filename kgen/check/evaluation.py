@@ -11,9 +11,9 @@ import numpy as np
 from ml_dtypes import finfo
 
 from kgen.check.primitives import IN_NUMPY, ROUNDED
-from kgen.spec.dtypes import DType
-from kgen.spec.graph import Function, Node
-from kgen.spec.primitives import EXACT, PRIMITIVES
+from kgen.ir.dtypes import DType
+from kgen.ir.primitives import EXACT, PRIMITIVES
+from kgen.ir.scalar import Function, Node
 
 Array = np.ndarray[Any, Any]
 

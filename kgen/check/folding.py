@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from kgen.check.evaluation import Array, Bounded, Values, evaluate, exact
-from kgen.spec.graph import Function, Node, walk
-from kgen.spec.primitives import DISCONTINUOUS
+from kgen.ir.primitives import DISCONTINUOUS
+from kgen.ir.scalar import Function, Node, walk
 from kgen.spec.programs import FoldProgram, State
 
 _HIDING = {*DISCONTINUOUS, "maximum", "minimum"}

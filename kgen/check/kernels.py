@@ -12,9 +12,9 @@ from kgen.check import samples
 from kgen.check.evaluation import Array, Bounded, Values, differ, evaluate, exact, stored
 from kgen.check.folding import Folder, each
 from kgen.check.samples import Kind
-from kgen.plan.kernels import Kernel
+from kgen.ir.dtypes import DType
 from kgen.runtime.calls import Call
-from kgen.spec.dtypes import DType
+from kgen.schedule.kernels import Kernel
 from kgen.spec.model import Fold, Reduce
 
 # Around the widths of vectors, the lengths of blocks, and the sizes from which threads share the work.

@@ -11,7 +11,7 @@ from kgen.check import samples
 from kgen.check.evaluation import Array, Bounded, Values, differ
 from kgen.check.folding import Folder, each, joined
 from kgen.check.samples import Kind
-from kgen.spec.dtypes import FLOAT64, INT64
+from kgen.ir.dtypes import FLOAT64, INT64
 from kgen.spec.model import SOLE_FIELD
 from kgen.spec.programs import FoldProgram, Verdict
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from kgen.spec.primitives import PRIMITIVES
+from kgen.ir.primitives import PRIMITIVES
 
 ROUNDED = {"+", "-", "*", "/", "sqrt", "%", "//"}  # once, and so to the same bits everywhere
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from ml_dtypes import finfo
 
-from kgen.spec.dtypes import DType
-from kgen.spec.errors import SpecError
+from kgen.errors import SpecError
+from kgen.ir.dtypes import DType
 from kgen.spec.model import Computation
 
 Array = np.ndarray[Any, Any]

@@ -7,10 +7,10 @@ from functools import partial
 from typing import NamedTuple
 
 from kgen.cli.common import UsageError
-from kgen.plan.kernels import Kernel
 from kgen.runtime import native, threads
 from kgen.runtime.cuda import driver
 from kgen.runtime.library import Library
+from kgen.schedule.kernels import Kernel
 from kgen.toolchain import built, isa
 
 

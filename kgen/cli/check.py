@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from kgen.cli.common import Commands, UsageError, add_command, add_filters, chosen_dtypes
 from kgen.cli.specs import open_specs
+from kgen.ir.dtypes import DType
 from kgen.package import call_of
-from kgen.plan.kernels import TARGETS, Kernel
 from kgen.runtime import threads
 from kgen.runtime.library import Library
-from kgen.spec.dtypes import DType
+from kgen.schedule.kernels import TARGETS, Kernel
 from kgen.spec.model import Computation, Fold
 from kgen.spec.programs import Verdict
 

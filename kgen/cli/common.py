@@ -4,10 +4,10 @@ import argparse
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-from kgen.spec import dtypes
+from kgen.errors import unknown
+from kgen.ir import dtypes
+from kgen.ir.dtypes import DType
 from kgen.spec.catalog import Catalog
-from kgen.spec.dtypes import DType
-from kgen.spec.errors import unknown
 from kgen.spec.model import Computation, Spec
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"

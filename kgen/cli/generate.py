@@ -12,13 +12,13 @@ from kgen.cli import build
 from kgen.cli.common import Commands, UsageError, add_command, add_filters, listed
 from kgen.cli.selection import Selection
 from kgen.cli.specs import Specs, open_specs
-from kgen.emit import folder, package
-from kgen.emit.c.linkage import DEFAULT_PREFIX, checked_prefix
+from kgen.codegen import folder, package
+from kgen.codegen.c.linkage import DEFAULT_PREFIX, checked_prefix
+from kgen.errors import unknown
 from kgen.locks import locked
-from kgen.plan.kernels import INDICES, TARGETS
 from kgen.runtime.library import Library
+from kgen.schedule.kernels import INDICES, TARGETS
 from kgen.spec import catalog
-from kgen.spec.errors import unknown
 from kgen.spec.model import CASTS
 from kgen.toolchain import isa
 

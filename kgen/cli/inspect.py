@@ -5,9 +5,9 @@ import sys
 
 from kgen.cli.common import Commands, UsageError, add_command, find_spec
 from kgen.cli.specs import open_specs
-from kgen.plan.kernels import TARGETS, Kernel
-from kgen.spec import dtypes
-from kgen.spec.dtypes import FLOAT32
+from kgen.ir import dtypes
+from kgen.ir.dtypes import FLOAT32
+from kgen.schedule.kernels import TARGETS, Kernel
 from kgen.spec.model import Computation, Scan
 from kgen.toolchain import compiler, nvcc, sources
 

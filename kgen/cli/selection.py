@@ -12,16 +12,17 @@ from typing import Any
 from kgen import resources
 from kgen.cli.common import UsageError, chosen_dtypes
 from kgen.cli.specs import Specs, users_code
-from kgen.emit.package import Contents
+from kgen.codegen.package import Contents
+from kgen.errors import shorten, unknown
 from kgen.fusion import interfaces, signatures
 from kgen.fusion.function import Fused
 from kgen.fusion.recording import Recording, record
-from kgen.plan.forms import Interface
-from kgen.plan.kernels import INDICES, TARGETS, Kernel, kernels_of, named
+from kgen.ir import dtypes
 from kgen.runtime import usage
 from kgen.runtime.library import cast_kernel
-from kgen.spec import catalog, dtypes
-from kgen.spec.errors import shorten, unknown
+from kgen.schedule.forms import Interface
+from kgen.schedule.kernels import INDICES, TARGETS, Kernel, kernels_of, named
+from kgen.spec import catalog
 from kgen.spec.model import CASTS, Computation, Reduce, Spec
 from kgen.spec.programs import program_of
 

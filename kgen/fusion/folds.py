@@ -7,9 +7,9 @@ from functools import cache
 
 from kgen.fusion.trace import Folding, Trace
 from kgen.fusion.values import Value, leaves_for, of_source
+from kgen.ir.dtypes import DType
 from kgen.spec import catalog, loader
 from kgen.spec.catalog import Catalog
-from kgen.spec.dtypes import DType
 from kgen.spec.model import Reduce, Scan
 from kgen.spec.programs import FoldProgram, program_of
 

@@ -12,6 +12,7 @@ import numpy as np
 from numpy import empty, ndarray
 
 from kgen import resources
+from kgen.errors import shorten
 from kgen.fusion import signatures
 from kgen.fusion.launch import Launch, Shortcut
 from kgen.fusion.recording import Recording, name_of, record
@@ -22,7 +23,6 @@ from kgen.runtime import arrays, device, foreign, tensors, usage
 from kgen.runtime.calls import DeviceReplays, keep
 from kgen.runtime.device import DeviceArray
 from kgen.runtime.library import library_of
-from kgen.spec.errors import shorten
 
 _MOST_RECORDINGS = 32  # for one kind of call; they differ in the numbers that Python acted on
 

@@ -10,9 +10,9 @@ from kgen.fusion import reductions, ufuncs, values, views
 from kgen.fusion.trace import Trace
 from kgen.fusion.ufuncs import call
 from kgen.fusion.values import Value
+from kgen.ir import dtypes
+from kgen.ir.dtypes import BOOL, FLOAT64, DType
 from kgen.runtime.arrays import named_dtype
-from kgen.spec import dtypes
-from kgen.spec.dtypes import BOOL, FLOAT64, DType
 
 
 def astype(x: Value, dtype: Any, *, copy: bool = True) -> Value:

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from kgen.fusion.trace import Dims, Folding, Leaf, Placement, Source, Store, Trace, natural
+from kgen.ir.scalar import Node
 from kgen.spec.fields import MAX_FIELDS, MAX_OPERANDS
-from kgen.spec.graph import Node
 
 
 class Output(NamedTuple):

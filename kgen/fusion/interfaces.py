@@ -17,7 +17,7 @@ import numpy as np
 from kgen.fusion.recording import Recording, parameter_names, record
 from kgen.fusion.steps import Step
 from kgen.fusion.trace import natural
-from kgen.plan.forms import Form, Interface
+from kgen.schedule.forms import Form, Interface
 from kgen.spec.model import Elemwise
 
 HIGHEST_RANK = 8  # that is tried, besides the call's own

@@ -10,13 +10,13 @@ import numpy as np
 from kgen.fusion.recording import Recording
 from kgen.fusion.steps import Step
 from kgen.fusion.trace import Dims, Placement, Source, Store, axes_of, shape_of
+from kgen.ir.shapes import Extents
 from kgen.locks import delays_forks
-from kgen.plan.kernels import SHORT_LIMIT, Kernel
-from kgen.plan.shapes import Extents
 from kgen.runtime import arrays, device
 from kgen.runtime.device import DeviceArray
 from kgen.runtime.library import Library
 from kgen.runtime.native import Plan
+from kgen.schedule.kernels import SHORT_LIMIT, Kernel
 from kgen.spec.model import Elemwise, Reduce
 
 

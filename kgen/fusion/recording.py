@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kgen.errors import shorten
 from kgen.fusion import groups, values
 from kgen.fusion.errors import TraceError
 from kgen.fusion.stand_ins import Array, Number
@@ -16,7 +17,6 @@ from kgen.fusion.tape import Tape
 from kgen.fusion.trace import Folding, Source, Store, Trace
 from kgen.runtime.arrays import dtype_of
 from kgen.runtime.device import DeviceArray
-from kgen.spec.errors import shorten
 
 # The longest B for which one kernel makes several passes. A longer one would leave the cache between them.
 LONGEST_ROW, LONGEST_COLUMN = 1 << 17, 1 << 10

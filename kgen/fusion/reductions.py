@@ -11,9 +11,9 @@ from kgen.fusion import folds, ufuncs, values
 from kgen.fusion.errors import cannot_trace
 from kgen.fusion.ufuncs import call
 from kgen.fusion.values import Scalar, Value, pinned
-from kgen.plan import shapes
+from kgen.ir import shapes
+from kgen.ir.dtypes import BOOL, FLOAT64, INT64, UINT64
 from kgen.runtime.arrays import named_dtype
-from kgen.spec.dtypes import BOOL, FLOAT64, INT64, UINT64
 
 
 def _axes(x: Value, axis: Any, *, several: bool = True) -> tuple[int, ...]:

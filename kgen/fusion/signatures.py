@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from kgen.errors import shorten, unknown
+from kgen.ir.dtypes import DTYPES, DType
 from kgen.runtime.device import DeviceArray
-from kgen.spec.dtypes import DTYPES, DType
-from kgen.spec.errors import shorten, unknown
 
 
 def spell(name: str, values: Sequence[Any], keywords: Sequence[str]) -> str:

@@ -13,8 +13,8 @@ from kgen.fusion import calls, functions, reductions, ufuncs, values, views
 from kgen.fusion.errors import cannot_trace
 from kgen.fusion.trace import Trace
 from kgen.fusion.values import Scalar, Traced, Value
+from kgen.ir import dtypes
 from kgen.runtime.calls import Call
-from kgen.spec import dtypes
 
 _DEFAULTS = {"out": None, "where": True, "order": "C", "casting": "same_kind", "subok": True, "dtype": None}
 _VIEWS = {getattr(np, function.__name__) for function in views.FUNCTIONS}

@@ -10,10 +10,10 @@ import numpy as np
 
 from kgen.fusion.groups import Group, Output
 from kgen.fusion.trace import Dims, Leaf, Source
-from kgen.plan.kernels import Kernel
-from kgen.spec.composite import FoldOfGraphs, MapOfGraph, Member, RowProgram, unused
-from kgen.spec.dtypes import BOOL
-from kgen.spec.graph import Function, Node, walk
+from kgen.ir.dtypes import BOOL
+from kgen.ir.scalar import Function, Node, walk
+from kgen.schedule.composite import FoldOfGraphs, MapOfGraph, Member, RowProgram, unused
+from kgen.schedule.kernels import Kernel
 from kgen.spec.model import SOLE_FIELD, Computation, Elemwise, Reduce, Row, Scan
 
 _RESERVED = ("index", "count", "out", *(f"{kind}{number}" for kind in ("out", "kept") for number in range(32)))

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kgen.fusion.tape import Tape
-from kgen.plan import shapes
-from kgen.spec.dtypes import DType
-from kgen.spec.graph import Graph, Node, walk
+from kgen.ir import shapes
+from kgen.ir.dtypes import DType
+from kgen.ir.scalar import Graph, Node, walk
 from kgen.spec.programs import FoldProgram
 
 Dims = tuple[int | None, ...]

@@ -14,9 +14,10 @@ from kgen.fusion import folds, values
 from kgen.fusion.errors import cannot_trace
 from kgen.fusion.trace import Trace
 from kgen.fusion.values import Operand, Scalar, Value
+from kgen.ir import dtypes
+from kgen.ir.dtypes import BFLOAT16, BOOL, DTYPES, FLOAT16, DType
 from kgen.runtime.arrays import check_dtype
-from kgen.spec import catalog, dtypes
-from kgen.spec.dtypes import BFLOAT16, BOOL, DTYPES, FLOAT16, DType
+from kgen.spec import catalog
 from kgen.spec.model import Elemwise
 from kgen.spec.programs import program_of
 

@@ -8,10 +8,10 @@ import numpy as np
 
 from kgen.fusion.errors import cannot_trace
 from kgen.fusion.trace import Dims, Leaf, Source, Trace, natural
+from kgen.ir import dtypes
+from kgen.ir.dtypes import BOOL, DType
+from kgen.ir.scalar import Node
 from kgen.runtime import arrays, tensors
-from kgen.spec import dtypes
-from kgen.spec.dtypes import BOOL, DType
-from kgen.spec.graph import Node
 from kgen.spec.programs import MapProgram, Program
 
 MOST_LEAVES = 24  # of one expression; a kernel needs room for outputs too

@@ -7,7 +7,7 @@ import numpy as np
 
 from kgen.fusion.errors import cannot_trace
 from kgen.fusion.values import Scalar, Traced, Value, pinned, stand_in
-from kgen.plan import shapes
+from kgen.ir import shapes
 
 
 def _axis(a: Value, axis: Any, extra: int = 0) -> int:

@@ -11,8 +11,8 @@ import numpy as np
 from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph
 
+from kgen.ir import shapes
 from kgen.lazy import extents
-from kgen.plan import shapes
 from kgen.runtime import foreign, tensors
 
 Sizes = tuple[Any, ...]  # of the blocks along one axis

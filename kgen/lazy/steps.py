@@ -11,10 +11,10 @@ from kgen.fusion.function import Fused
 from kgen.fusion.stand_ins import Array
 from kgen.fusion.steps import Step
 from kgen.fusion.trace import Folding
-from kgen.spec.composite import Resumed
-from kgen.spec.dtypes import FLOAT64, INT64, DType
+from kgen.ir.dtypes import FLOAT64, INT64, DType
+from kgen.ir.scalar import Function, Node
+from kgen.schedule.composite import Resumed
 from kgen.spec.fields import MAX_OPERANDS
-from kgen.spec.graph import Function, Node
 from kgen.spec.model import Computation, Fold, Scan
 from kgen.spec.programs import FoldProgram, State
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from kgen.errors import shorten
+from kgen.ir import dtypes
+from kgen.ir.dtypes import DTYPES, DType
 from kgen.runtime import device, foreign, subclasses, tensors
 from kgen.runtime.native import Plan, Status
-from kgen.spec import dtypes
-from kgen.spec.dtypes import DTYPES, DType
-from kgen.spec.errors import shorten
 
 Array = np.ndarray[Any, Any]
 

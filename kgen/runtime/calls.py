@@ -8,10 +8,10 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from kgen.locks import delays_forks
-from kgen.plan import promotion
-from kgen.plan.kernels import Kernel
 from kgen.runtime import arrays, device, foreign, tensors
 from kgen.runtime.library import Library
+from kgen.schedule.kernels import Kernel
+from kgen.spec import promotion
 from kgen.spec.model import Spec
 
 S = TypeVar("S", bound=Spec, covariant=True)

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from kgen.plan import shapes
-from kgen.plan.kernels import Kernel
+from kgen.errors import shorten
+from kgen.ir import shapes
 from kgen.runtime import arrays, device
 from kgen.runtime.calls import Call
 from kgen.runtime.library import Library
 from kgen.runtime.native import Entry
-from kgen.spec.errors import shorten
+from kgen.schedule.kernels import Kernel
 from kgen.spec.model import Diag
 
 

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from kgen.plan import promotion, shapes
-from kgen.plan.kernels import Kernel
+from kgen.ir import dtypes, shapes
+from kgen.ir.dtypes import BOOL, FLOAT64, INT64, UINT64, DType
 from kgen.runtime import arrays, device, tensors
 from kgen.runtime.arrays import Array
 from kgen.runtime.calls import Call
 from kgen.runtime.library import Library
 from kgen.runtime.native import Plan
-from kgen.spec import dtypes
-from kgen.spec.dtypes import BOOL, FLOAT64, INT64, UINT64, DType
+from kgen.schedule.kernels import Kernel
+from kgen.spec import promotion
 from kgen.spec.model import Elemwise
 from kgen.spec.programs import MapProgram
 

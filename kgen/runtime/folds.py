@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import ndarray
 
-from kgen.plan import promotion, shapes
-from kgen.plan.kernels import SHORT_LIMIT, Kernel, widening
+from kgen.ir import dtypes, shapes
+from kgen.ir.dtypes import DType
 from kgen.runtime import arrays, device, tensors
 from kgen.runtime.arrays import Array
 from kgen.runtime.calls import Call, keep
 from kgen.runtime.library import Library
 from kgen.runtime.native import Plan
-from kgen.spec import dtypes
-from kgen.spec.dtypes import DType
+from kgen.schedule.kernels import SHORT_LIMIT, Kernel, widening
+from kgen.spec import promotion
 from kgen.spec.model import Fold, Reduce, Scan
 
 

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from kgen import manifest
-from kgen.plan.kernels import Kernel
+from kgen.ir.dtypes import DType
 from kgen.runtime import native, usage
 from kgen.runtime.arrays import dtype_of
+from kgen.schedule.kernels import Kernel
 from kgen.spec import catalog as catalogs
 from kgen.spec.catalog import Catalog
-from kgen.spec.dtypes import DType
 from kgen.spec.loader import SpecFile
 from kgen.spec.model import Computation, Fold
 from kgen.spec.programs import FoldProgram, MapProgram, program_of

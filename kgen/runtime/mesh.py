@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kgen.plan import mesh, shapes
-from kgen.plan.kernels import Kernel
+from kgen.ir import dtypes, shapes
+from kgen.ir.dtypes import DType
 from kgen.runtime import arrays, device, tensors
 from kgen.runtime.arrays import Array
 from kgen.runtime.calls import Call, keep
 from kgen.runtime.library import Library
 from kgen.runtime.native import Entry, Status
-from kgen.spec import dtypes
-from kgen.spec.dtypes import DType
+from kgen.schedule import mesh
+from kgen.schedule.kernels import Kernel
 from kgen.spec.model import Mesh
 
 

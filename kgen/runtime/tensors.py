@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from kgen.ir.dtypes import DTYPES
 from kgen.runtime import subclasses
-from kgen.spec.dtypes import DTYPES
 
 Array = np.ndarray[Any, Any]
 

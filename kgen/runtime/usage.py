@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from kgen import locks, resources
-from kgen.plan.kernels import TARGETS
-from kgen.spec.errors import shorten
+from kgen.errors import shorten
+from kgen.schedule.kernels import TARGETS
 
 FORMAT_VERSION = 1
 

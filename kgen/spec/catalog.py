@@ -5,11 +5,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, lru_cache, partial
 from typing import Any
 
-from kgen.spec import dtypes, loader
-from kgen.spec.dtypes import DType
-from kgen.spec.errors import SpecError
+from kgen.errors import SpecError
+from kgen.ir import dtypes
+from kgen.ir.dtypes import DType
+from kgen.ir.scalar import Graph, Node
+from kgen.spec import loader
 from kgen.spec.expression import Scope, check_arity
-from kgen.spec.graph import Graph, Node
 from kgen.spec.loader import SpecFile
 from kgen.spec.model import CASTS, Computation, Elemwise, Spec
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from kgen.errors import SpecError, shorten
 from kgen.resources import IN_PYTHON
-from kgen.spec.errors import SpecError, shorten
 from kgen.spec.loader import SpecFile
 
 Expression = str | float | Mapping[str, str | float]

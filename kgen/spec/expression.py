@@ -7,11 +7,11 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, reduce
 from typing import Protocol
 
-from kgen.spec import dtypes
-from kgen.spec.dtypes import DTYPES, DType
-from kgen.spec.errors import SpecError, shorten, unknown
-from kgen.spec.graph import Graph, Node
-from kgen.spec.primitives import FUNCTIONS, SHADOWABLE
+from kgen.errors import SpecError, shorten, unknown
+from kgen.ir import dtypes
+from kgen.ir.dtypes import DTYPES, DType
+from kgen.ir.primitives import FUNCTIONS, SHADOWABLE
+from kgen.ir.scalar import Graph, Node
 
 MAX_LENGTH = 20_000
 MAX_DEPTH = 150

@@ -5,9 +5,9 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from kgen.spec import dtypes
-from kgen.spec.dtypes import DTYPES, FLOAT64, DType
-from kgen.spec.errors import SpecError, shorten, unknown
+from kgen.errors import SpecError, shorten, unknown
+from kgen.ir import dtypes
+from kgen.ir.dtypes import DTYPES, FLOAT64, DType
 from kgen.spec.expression import CONSTANTS
 from kgen.spec.model import SOLE_FIELD, ByDType, Expression, Shape
 

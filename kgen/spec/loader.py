@@ -8,8 +8,8 @@ import tomllib
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+from kgen.errors import SpecError, shorten, unknown
 from kgen.spec import fields
-from kgen.spec.errors import SpecError, shorten, unknown
 from kgen.spec.model import FAMILIES, SOLE_FIELD, Computation, Fold, Spec
 
 FORMAT_VERSION = 1

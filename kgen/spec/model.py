@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
-from kgen.spec import dtypes
-from kgen.spec.dtypes import DType
-from kgen.spec.errors import SpecError
+from kgen.errors import SpecError
+from kgen.ir import dtypes
+from kgen.ir.dtypes import DType
 
 T = TypeVar("T")
 

@@ -8,9 +8,9 @@ import math
 from collections.abc import Iterator, Mapping
 from itertools import combinations, product
 
-from kgen.spec.dtypes import BOOL
-from kgen.spec.graph import Function, Graph, Node, walk
-from kgen.spec.primitives import PRIMITIVES
+from kgen.ir.dtypes import BOOL
+from kgen.ir.primitives import PRIMITIVES
+from kgen.ir.scalar import Function, Graph, Node, walk
 from kgen.spec.programs import FoldProgram
 
 # All that comparisons can tell apart about two values.

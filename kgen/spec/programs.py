@@ -7,14 +7,14 @@ from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from kgen import resources
-from kgen.spec import dtypes
+from kgen.errors import SpecError
+from kgen.ir import dtypes
+from kgen.ir.dtypes import INT64, WEAK_INT, DType
+from kgen.ir.primitives import EXACT
+from kgen.ir.scalar import Function, Graph, Node, walk
 from kgen.spec.catalog import Catalog
-from kgen.spec.dtypes import INT64, WEAK_INT, DType
-from kgen.spec.errors import SpecError
 from kgen.spec.fields import MAX_OPERANDS
-from kgen.spec.graph import Function, Graph, Node, walk
 from kgen.spec.model import SOLE_FIELD, Computation, Elemwise, Expression, Fold, Scan, Spec
-from kgen.spec.primitives import EXACT
 
 State = Mapping[str, DType]
 

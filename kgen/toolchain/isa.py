@@ -5,7 +5,7 @@ from functools import cache
 from importlib import import_module
 from typing import NamedTuple
 
-from kgen.spec.errors import unknown
+from kgen.errors import unknown
 from kgen.toolchain.errors import BuildError
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import cache
 
 from kgen import resources
-from kgen.plan.kernels import Kernel
+from kgen.schedule.kernels import Kernel
 from kgen.spec.catalog import Catalog
 from kgen.toolchain.compiler import with_headers
 
@@ -25,7 +25,7 @@ def folder_reader(folder: str) -> Reader:
 def read_installed(path: str, target: str = "c") -> str | None:
     """A header or a part of the runtime."""
     if os.path.exists(os.path.join(resources.TEMPLATES, target, f"{path}.j2")):
-        from kgen.emit.c.files import header_source
+        from kgen.codegen.c.files import header_source
 
         return header_source(path)
     return folder_reader(os.path.join(resources.TEMPLATES, target))(path)
@@ -33,7 +33,7 @@ def read_installed(path: str, target: str = "c") -> str | None:
 
 def rendered(catalog: Catalog, kernel: Kernel) -> dict[str, str]:
     """A kernel's source and its headers."""
-    from kgen.emit.package import kernel_source
+    from kgen.codegen.package import kernel_source
 
     text = kernel_source(catalog, kernel)
     return with_headers(
@@ -47,7 +47,7 @@ def generator_fingerprint() -> str:
     import hashlib
 
     digest = hashlib.sha256()
-    code = [os.path.join(resources.PACKAGE, part) for part in ("spec", "plan", "emit", "check")]
+    code = [os.path.join(resources.PACKAGE, part) for part in ("ir", "spec", "schedule", "codegen", "check")]
     for folder in (*code, resources.TEMPLATES):
         for path in resources.files_under(folder):
             digest.update(f"{path}\0{resources.read_text(folder, path)}\0".encode())

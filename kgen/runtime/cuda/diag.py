@@ -1,13 +1,13 @@
 """diag on a device."""
 
-from kgen.plan import layouts
-from kgen.plan.kernels import Kernel
-from kgen.plan.layouts import Axis
 from kgen.runtime.arrays import dtype_of
 from kgen.runtime.cuda.elemwise import apart
 from kgen.runtime.cuda.queue import open_queue
 from kgen.runtime.device import DeviceArray
 from kgen.runtime.library import Library
+from kgen.schedule import layouts
+from kgen.schedule.kernels import Kernel
+from kgen.schedule.layouts import Axis
 
 
 def run(

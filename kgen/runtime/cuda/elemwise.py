@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from kgen.plan import launches, layouts
-from kgen.plan.kernels import Kernel
 from kgen.runtime.arrays import dtype_of
 from kgen.runtime.cuda.queue import Queue, open_queue
 from kgen.runtime.device import DeviceArray
 from kgen.runtime.library import Library, cast_kernel
+from kgen.schedule import launches, layouts
+from kgen.schedule.kernels import Kernel
 
 
 def run(

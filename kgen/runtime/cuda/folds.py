@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from kgen.plan import launches, layouts, shapes
-from kgen.plan.kernels import Kernel
+from kgen.ir import shapes
 from kgen.runtime.arrays import dtype_of
 from kgen.runtime.cuda.elemwise import apart
 from kgen.runtime.cuda.queue import Queue, open_queue
 from kgen.runtime.device import DeviceArray, dense_strides
 from kgen.runtime.library import Library
+from kgen.schedule import launches, layouts
+from kgen.schedule.kernels import Kernel
 from kgen.spec.model import Reduce, Row
 
 _FEW_COLUMNS = 8  # too few to fill a memory transaction

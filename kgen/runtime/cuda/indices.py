@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kgen.plan import mesh
-from kgen.plan.kernels import INDICES, Kernel
 from kgen.runtime.arrays import dtype_of
 from kgen.runtime.cuda import script
 from kgen.runtime.cuda.queue import Queue
 from kgen.runtime.library import Library
+from kgen.schedule import mesh
+from kgen.schedule.kernels import INDICES, Kernel
 
 Tables = dict[int, int]  # an address for each indexed axis
 

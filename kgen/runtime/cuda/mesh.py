@@ -4,16 +4,16 @@ import dataclasses
 from functools import cache
 from typing import Any
 
-from kgen.plan import layouts
-from kgen.plan.kernels import Kernel
-from kgen.plan.launches import SCATTERED, threads_for
-from kgen.plan.layouts import Axis
-from kgen.plan.mesh import Selection
 from kgen.runtime.arrays import dtype_of
 from kgen.runtime.cuda import elemwise, indices, script
 from kgen.runtime.cuda.queue import Queue, open_queue
 from kgen.runtime.device import DeviceArray
 from kgen.runtime.library import Library
+from kgen.schedule import layouts
+from kgen.schedule.kernels import Kernel
+from kgen.schedule.launches import SCATTERED, threads_for
+from kgen.schedule.layouts import Axis
+from kgen.schedule.mesh import Selection
 from kgen.spec.model import Mesh
 
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from kgen.plan.kernels import Kernel
 from kgen.runtime.cuda import driver, script
 from kgen.runtime.cuda.libraries import LIBRARIES
 from kgen.runtime.device import DeviceArray, dense_strides, recognise
 from kgen.runtime.library import Library
+from kgen.schedule.kernels import Kernel
 
 finished: ContextVar[list["Queue"] | None] = ContextVar("finished", default=None)  # for whoever wants to replay them
 

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from kgen.plan.layouts import PACK_BYTES
 from kgen.runtime import foreign, tensors
 from kgen.runtime.calls import keep
 from kgen.runtime.cuda import queue
 from kgen.runtime.cuda.libraries import LIBRARIES, ArrayLibrary
 from kgen.runtime.device import DeviceArray
+from kgen.schedule.layouts import PACK_BYTES
 
 _MOST_OVERLAPS = 4  # ways of sharing memory that are kept for one key
 _LONGEST_LIST = 64

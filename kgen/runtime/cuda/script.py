@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kgen.plan.launches import BLOCK
 from kgen.runtime.cuda import driver, streams, tracker
 from kgen.runtime.cuda.streams import Stream
+from kgen.schedule.launches import BLOCK
 
 _SLOT = 1 << 72  # far more than any offset
 

@@ -1,0 +1,162 @@
+"""The C library's functions: the parameters of each, and what it hands to the runtime."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from kgen.codegen import names
+from kgen.codegen.c.lanes import Lane
+from kgen.ir.dtypes import BOOL, DType
+from kgen.schedule.composite import unused
+from kgen.schedule.forms import Form, Interface
+from kgen.schedule.kernels import Kernel
+from kgen.spec.catalog import Catalog
+from kgen.spec.model import Computation, Elemwise, Mesh, Scan
+from kgen.spec.programs import program_of
+
+_TAKEN = ("axis", "flags", "workspace", "operands", "choices", "forms", "spans")
+
+
+class Parameter(NamedTuple):
+    name: str
+    ctype: str
+
+
+class Choice(NamedTuple):
+    descriptor: str
+    flags: str
+
+
+class Entry(NamedTuple):
+    name: str
+    kind: str  # of its kernels, or "halves" for an incr that the runtime does in float32
+    inputs: list[Parameter]
+    outputs: list[Parameter]
+    kernels: list[Choice]  # in the order in which they match
+    parameters: list[str]
+    call: str
+    notes: Sequence[str] = ()  # for the header
+    forms: Sequence[str] = ()
+    spans: Sequence[str] = ()
+
+    @property
+    def declaration(self) -> str:
+        return f"kgen_status {self.name}({', '.join(self.parameters)})"
+
+
+def of_op(catalog: Catalog, kernels: Sequence[Kernel], prefix: str) -> list[Entry]:
+    """One for each dtype, which chooses among that dtype's kernels."""
+    siblings: dict[str, list[Kernel]] = {}
+    for kernel in kernels:
+        siblings.setdefault(f"{prefix}_{Kernel(kernel.spec, kernel.dtype, kernel.stored).name}", []).append(kernel)
+    make = _computing if isinstance(kernels[0].spec, Computation) else _moving
+    return [make(catalog, name, each) for name, each in siblings.items()]
+
+
+def of_fused(
+    catalog: Catalog, kernels: Sequence[Kernel], prefix: str, interfaces: Mapping[str, Interface]
+) -> list[Entry]:
+    """One for each kernel. Those of one dtype are numbered in the order of `interfaces`."""
+    entries, by_name = list[Entry](), {kernel.name: kernel for kernel in kernels}
+    for kernel in (by_name[name] for name in interfaces if name in by_name):
+        name = unused(f"{prefix}_{kernel.spec.fused}_{kernel.dtype}", [entry.name for entry in entries], "_")
+        entries.append(_fused(_computing(catalog, name, [kernel]), interfaces[kernel.name]))
+    return entries
+
+
+def _computing(catalog: Catalog, name: str, kernels: Sequence[Kernel]) -> Entry:
+    first, spec = kernels[0], kernels[0].spec
+    program, operands = program_of(catalog, spec, first.dtype, first.stored), list[Parameter]()
+    for label, _, dtype in names.numbered(program):
+        free = unused(label.replace("_layout", "layout"), [*_TAKEN, *(each.name for each in operands)])
+        operands.append(Parameter(free, _ctype(dtype)))
+    inputs, outputs = operands[: len(program.inputs)], operands[len(program.inputs) :]
+    shapes = [*getattr(spec, "shapes", ()), None]
+    choices = list(map(_choice, sorted(kernels, key=lambda kernel: (kernel.long, shapes.index(kernel.shape)))))
+    if isinstance(spec, Elemwise):
+        kind, options, call = "map", [], f"kgen_call_map(&{choices[0].descriptor}, operands, workspace)"
+    else:
+        has_flags, refuses_empty = isinstance(spec, Scan) and not spec.fused, getattr(spec, "empty", "") == "error"
+        kind, options = "fold", ["int axis", *["int flags"] * has_flags]
+        flags = "flags" if has_flags else 0
+        call = f"kgen_call_fold(choices, {_bool(refuses_empty)}, operands, axis, {flags}, workspace)"
+    parameters = [*_declared(inputs, "const "), *options, *_declared(outputs), "kgen_workspace *workspace"]
+    return Entry(name, kind, inputs, outputs, choices, parameters, call)
+
+
+def _moving(_: Catalog, name: str, kernels: Sequence[Kernel]) -> Entry:
+    """diag and the mesh ops."""
+    (kernel,), spec, choice = kernels, kernels[0].spec, _choice(kernels[0])
+    writes = isinstance(spec, Mesh) and spec.action != "get"
+    inputs, outputs = (
+        [Parameter(label, _ctype(kernel.dtype))] for label in (("value", "data") if writes else ("x", "out"))
+    )
+    given, made = _declared(inputs, "const "), _declared(outputs)
+    if not isinstance(spec, Mesh):
+        call = f"kgen_call_diag(&{choice.descriptor}, operands, k)"
+        return Entry(name, "diag", inputs, outputs, [choice], [*given, "int64_t k", *made], call)
+    indices, rest = "const kgen_indices *indices, int count", f"operands, {_bool(spec.batched)}, indices, count"
+    parameters = [*made, *given, indices] if writes else [*given, indices, *made]
+    if spec.action == "incr" and kernel.dtype.working != kernel.dtype:
+        return Entry(
+            name, "halves", inputs, outputs, [], parameters, f"kgen_call_incr(&kgen_{kernel.dtype}_format, {rest})"
+        )
+    return Entry(name, "mesh", inputs, outputs, [choice], parameters, f"kgen_call_mesh(&{choice.descriptor}, {rest})")
+
+
+def _fused(entry: Entry, interface: Interface) -> Entry:
+    note = interface.call
+    if entry.kind == "fold":
+        call = (
+            f"kgen_call_fused_fold(choices, {_bool(interface.refuses_empty)}, forms, spans, operands, axis, workspace)"
+        )
+        note += f". `axis` {_meaning_of_axis(interface)}"
+    else:
+        call = f"kgen_call_fused_map(&{entry.kernels[0].descriptor}, forms, operands, workspace)"
+    return entry._replace(
+        call=call if interface.forms else entry.call,
+        notes=names.described("In Python", f"{note}."),
+        forms=list(map(_initialiser, interface.forms)),
+        spans=sorted(map(_bits, interface.spans)),
+    )
+
+
+def _meaning_of_axis(interface: Interface) -> str:
+    if interface.parameter:
+        return f"is its `{interface.parameter}`, with KGEN_ALL_AXES for None"
+    return (
+        "names an axis that it folds"
+        if any(form.axis and form.rank for form in interface.forms)
+        else "is KGEN_ALL_AXES"
+    )
+
+
+def _initialiser(form: Form) -> str:
+    fields = {
+        "rank": form.rank,
+        "shapes": f'"{" ".join(form.shapes)}"',
+        "axes": form.axes and _bits(form.axes),
+        "axis": form.axis and f"{{{form.axis.start}, {form.axis.stop}}}",
+        "least_rank": form.least_rank,
+    }
+    return ", ".join(f".{key} = {value}" for key, value in fields.items() if value)
+
+
+def _choice(kernel: Kernel) -> Choice:
+    flags = ["KGEN_EXCLUSIVE"] * kernel.exclusive + ["KGEN_REVERSE"] * kernel.reverse
+    return Choice(f"{kernel.symbol}_kernel", " | ".join(flags) if flags and not kernel.spec.fused else "0")
+
+
+def _declared(operands: Sequence[Parameter], qualifier: str = "") -> list[str]:
+    return [f"{qualifier}{x.ctype} *{x.name}, kgen_layout {x.name}_layout" for x in operands]
+
+
+def _ctype(dtype: DType) -> str:
+    return "bool" if dtype == BOOL else Lane(dtype).ctype if dtype.working == dtype else f"kgen_{dtype}"
+
+
+def _bits(numbers: frozenset[int]) -> str:
+    return hex(sum(1 << number for number in numbers))
+
+
+def _bool(value: bool) -> str:
+    return "true" if value else "false"

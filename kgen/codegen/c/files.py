@@ -1,0 +1,53 @@
+"""The text of the C target's files."""
+
+from functools import cache
+from typing import Any
+
+from kgen.codegen import names
+from kgen.codegen.c import folds, rows
+from kgen.codegen.c.lanes import operand
+from kgen.codegen.c.printer import print_function
+from kgen.codegen.environment import render
+from kgen.codegen.wrapping import wrap
+from kgen.schedule.kernels import Kernel
+from kgen.spec.catalog import Catalog
+from kgen.spec.model import Computation, Fold, Row
+from kgen.spec.programs import program_of
+from kgen.stamp import stamp
+
+COSTLY = 16  # instructions: such a loop outlasts its loads, and a map's is not worth a copy for each layout
+
+
+def kernel_source(catalog: Catalog, kernel: Kernel) -> str:
+    values = _describe(catalog, kernel)
+    values["costly"] = values["cost"] >= COSTLY
+    summary = names.summary(catalog, kernel)
+    body = render(names.template(kernel), kernel=kernel, spec=kernel.spec, summary=summary, **values)
+    return stamp(f"c/{kernel.path}", names.origin(kernel), wrap(body))
+
+
+@cache
+def header_source(path: str) -> str:
+    """A header that has a template."""
+    return wrap(render(f"c/{path}.j2"))
+
+
+def _describe(catalog: Catalog, kernel: Kernel) -> dict[str, Any]:
+    spec = kernel.spec
+    if not isinstance(spec, Computation):
+        element = operand("element", 0, kernel.dtype)
+        return {"element": element, "inputs": [element], "outputs": [element], "headers": [], "cost": 1}
+    program = program_of(catalog, spec, kernel.dtype, kernel.stored)
+    operands, count = [operand(*entry) for entry in names.numbered(program)], len(program.inputs)
+    values = {"inputs": operands[:count], "outputs": operands[count:], "operands": operands}
+    if isinstance(spec, Row):
+        return values | rows.describe(kernel, program, operands)
+    if isinstance(spec, Fold):
+        return values | folds.describe(kernel, program)
+    body = print_function(program.function, stored=True)
+    return values | {
+        "compute": body,
+        "headers": sorted(body.headers),
+        "widest": max(body.widest, body.least_widest, *(x.lane.size for x in operands)),
+        "cost": program.function.cost,
+    }

@@ -1,1 +1,0 @@
-"""Pure functions on dtypes and shapes: which kernel a call needs, and what it gives."""
