@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from kgen.runtime import arrays
-from kgen.runtime.cuda import driver, elemwise, queue
+from kgen.runtime.cuda import driver, elemwise, memory, queue
 from kgen.runtime.cuda.driver import CudaError
 from kgen.runtime.cuda.tracker import deferred_errors
 from kgen.runtime.device import DeviceArray, dense_strides
@@ -25,7 +25,7 @@ def to_device(x: ArrayLike, device: int = 0) -> Any:
     with driver.device(device).current("to_device"):
         from pycuda.gpuarray import GPUArray
 
-        array = GPUArray(host.shape, host.dtype, driver.device(device).allocate)
+        array = GPUArray(host.shape, host.dtype, memory.pool(driver.device(device)).allocate)
         if host.size:
             driver.pycuda().memcpy_htod(array.gpudata, host.reshape(-1).view(np.uint8))
     return array

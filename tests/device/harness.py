@@ -1,5 +1,6 @@
 """Runs tests that were written for NumPy arrays on a device, real or emulated."""
 
+import atexit
 import ctypes
 import functools
 import importlib.util
@@ -8,13 +9,13 @@ import re
 import subprocess
 from collections.abc import Mapping
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 from build_pycuda import cuda_headers
 
 import kgen
 from kgen.runtime.cuda import driver
+from kgen.runtime.cuda import memory as pools
 
 EMULATOR = Path(__file__).with_name("emulator")
 
@@ -41,10 +42,14 @@ def is_emulated():
 
 
 def allocate_exactly():
-    """Does without the pools, whose rounded-up blocks would hide a small overrun from a sanitizer."""
-    import pycuda.tools
+    """Does without the pool, whose rounded-up blocks would hide a small overrun from a sanitizer."""
 
-    pycuda.tools.DeviceMemoryPool = lambda: SimpleNamespace(allocate=driver.pycuda().mem_alloc)
+    def free(block):
+        with driver.device(0).current("freeing"):
+            driver.call("cuMemFree_v2", block)
+
+    pools.rounded, pools.Block.__del__ = lambda size: size, free
+    atexit.register(delattr, pools.Block, "__del__")
 
 
 def view_of(base, offset, shape, strides, dtype):

@@ -54,7 +54,7 @@ def waits():
 
 
 def test_results_are_of_the_callers_kind(library):
-    make, _ = library
+    make, *_ = library
     x = make(X).T
     for result, expected in [
         (ops.add(x, to_device(X.T)), 2 * X.T),
@@ -68,7 +68,7 @@ def test_results_are_of_the_callers_kind(library):
 
 
 def test_work_is_in_order_with_the_callers_stream(library):
-    make, new_stream = library
+    make, new_stream, _ = library
     x, out, seen = make(np.zeros(1 << 22, np.float32)), make(np.zeros(1 << 22, np.float32)), np.zeros(4, np.float32)
     with new_stream() as stream, driver.device(0).current("test"):
         last = (1 << 24) - 16
@@ -155,7 +155,7 @@ def planned(monkeypatch):
 
 
 def test_a_call_is_replayed_on_other_arrays(library, planned):
-    make, _ = library
+    make, *_ = library
     fused = kgen.fuse(lambda x, scale: {"row": x * scale - x.max(1, keepdims=True), "column": x.sum(0)})
     for host in (X, X[::-1] * 3):
         planned.clear()
@@ -215,13 +215,13 @@ def test_there_and_back():
 
 
 def test_many_python_threads_and_their_memory():
-    x, device = to_device(X), driver.device(0)
+    x = to_device(X)
     gc.collect()
-    before = len(device._blocks)
+    before = len(type(x.gpudata).spare)
     with ThreadPoolExecutor(4) as pool:
         totals = pool.map(lambda n: to_host(ops.sum(ops.add(x, n))), range(16))
     assert list(totals) == [66 + 12 * n for n in range(16)]
-    assert len(device._blocks) == before
+    assert before <= len(type(x.gpudata).spare) <= before + 8
     assert_same(x.copy().T.get(), X.T)
 
 

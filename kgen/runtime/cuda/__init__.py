@@ -1,1 +1,1 @@
-"""Launches kernels on device arrays, through PyCUDA. A call has been checked before it gets here."""
+"""Launches kernels on device arrays, through the driver. A call has been checked before it gets here."""

@@ -1,19 +1,23 @@
-"""PyCUDA, the few driver calls that it lacks, and each device's primary context."""
+"""Calls to the CUDA driver, the loading of PyCUDA, and each device's primary context."""
 
-import atexit
 import ctypes
+import os
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
 import _cffi_backend
+import numpy as np
 
 from kgen.toolchain.nvcc import NO_PYCUDA
 
 _ffi = _cffi_backend.FFI()
-_NO_DEVICE = 100
+_new = _cffi_backend.newp
+_RESULT = _ffi.typeof("intptr_t[1]")
+_OUT_OF_MEMORY, _NO_DEVICE, _OF_CAPTURE = 2, 100, range(900, 909)  # errors
+_NO_TIMING = 2  # a flag of an event
 _CONTEXT, _DEVICE_ORDINAL = 1, 9  # attributes of a pointer
 
 
@@ -30,26 +34,70 @@ def _library() -> Any:
 
 
 @cache
-def _function(name: str, arity: int) -> Any:
-    return _library().load_function(_ffi.typeof(f"int(*)({', '.join(['intptr_t'] * arity)})"), name)
+def function(name: str, arity: int, *, answers: bool = False) -> Any:
+    """It takes integers, after a pointer to its result if it `answers`."""
+    parameters = ["void *"] * answers + ["intptr_t"] * arity
+    return _library().load_function(_ffi.typeof(f"int(*)({', '.join(parameters)})"), name)
+
+
+def failure(name: str, status: int) -> Exception:
+    if status == _OUT_OF_MEMORY:
+        return MemoryError("the device is out of memory; free some arrays, or use smaller ones")
+    text = _ffi.new("char *[1]")
+    function("cuGetErrorString", 2)(status, int(_ffi.cast("intptr_t", text)))
+    reason = os.fsdecode(_ffi.string(text[0])) if text[0] else "unknown"
+    message = f"{name} failed with CUDA error {status} ({reason})"
+    if status in _OF_CAPTURE:
+        message += "; while a CUDA graph is being captured, use only arrays of the library that is capturing"
+    return CudaError(message)
 
 
 def call(name: str, *arguments: int) -> None:
-    if status := _function(name, len(arguments))(*arguments):
-        raise CudaError(f"{name} failed with CUDA error {status}")
+    if status := function(name, len(arguments))(*arguments):
+        raise failure(name, status)
 
 
 def ask(name: str, *arguments: int) -> int:
     """The result of a driver call whose first parameter points to that."""
-    result = _ffi.new("intptr_t[1]")
-    call(name, int(_ffi.cast("intptr_t", result)), *arguments)
+    result = _new(_RESULT)
+    if status := function(name, len(arguments), answers=True)(result, *arguments):
+        raise failure(name, status)
     return int(result[0])
+
+
+def address_of(buffer: Any) -> int:
+    return int(_ffi.cast("intptr_t", _ffi.from_buffer(buffer)))
+
+
+def is_capturing(stream: int) -> bool:
+    """Whether its work goes into a graph. That of the default stream never does."""
+    if not stream:
+        return False
+    status = _new(_RESULT)
+    call("cuStreamIsCapturing", stream, int(_ffi.cast("intptr_t", status)))
+    return bool(status[0])
+
+
+def order(earlier: int, later: int) -> None:
+    """Makes what the `later` stream is given from now on wait for what the `earlier` one has by now."""
+    event = ask("cuEventCreate", _NO_TIMING)
+    try:
+        call("cuEventRecord", event, earlier)
+        call("cuStreamWaitEvent", later, event, 0)
+    finally:
+        call("cuEventDestroy_v2", event)
+
+
+def download(host: np.ndarray[Any, Any], address: int, stream: int) -> None:
+    """Waits for the stream's work so far."""
+    call("cuMemcpyDtoHAsync_v2", host.ctypes.data, address, host.nbytes, stream)
+    call("cuStreamSynchronize", stream)
 
 
 @cache
 def pycuda() -> Any:
     """`pycuda.driver`, once it is known to work. With a stub for a driver, its own `init` would crash."""
-    status = _function("cuInit", 1)(0)
+    status = function("cuInit", 1)(0)
     if status == _NO_DEVICE:
         raise CudaError("the NVIDIA driver finds no device; check nvidia-smi and CUDA_VISIBLE_DEVICES")
     if status:
@@ -62,34 +110,18 @@ def pycuda() -> Any:
     return pycuda.driver
 
 
-def translated(op: str, error: Exception) -> Exception:
-    """What is raised for one of PyCUDA's errors."""
-    if isinstance(error, pycuda().MemoryError):
-        return MemoryError(f"{op}: the device is out of memory; free some arrays, or use smaller ones")
-    return CudaError(f"{op}: {error}")
-
-
 @contextmanager
 def _translated_errors(op: str) -> Iterator[None]:
+    """Puts kgen's errors in place of PyCUDA's."""
     errors = pycuda().Error
     try:
         yield
     except errors as error:
-        raise translated(op, error) from None
-
-
-class _Address(int):
-    """Device memory that lasts as long as this number."""
-
-    free: Callable[[int], None]
-
-    def __del__(self) -> None:
-        self.free(self)
+        is_full = isinstance(error, pycuda().MemoryError)
+        raise (failure(op, _OUT_OF_MEMORY) if is_full else CudaError(f"{op}: {error}")) from None
 
 
 class Device:
-    """Whatever PyCUDA owns on it is kept here, to be freed with the context pushed: without, PyCUDA aborts."""
-
     def __init__(self, ordinal: int) -> None:
         if not 0 <= ordinal < pycuda().Device.count():
             raise CudaError(f"there is no CUDA device {ordinal}; there are {pycuda().Device.count()}")
@@ -98,18 +130,16 @@ class Device:
         self.name: str = device.name()
         self.arch = "sm_{}{}".format(*device.compute_capability())
         self.threads: int = device.multiprocessor_count * device.max_threads_per_multiprocessor
-        self.loaded: dict[object, Any] = {}  # modules, and the keys of their functions
-        self.functions: dict[int, Any] = {}
-        self.streams: dict[object, Any] = {}
-        self._pool: Any = None
-        self._blocks: dict[int, Any] = {}
+        self.loaded: dict[object, int] = {}  # the handles of modules and of their functions
         self.context = device.retain_primary_context()
         # PyCUDA's destructor would detach the context, which other libraries share, so it must never run.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self.context))
-        atexit.register(self._release)
+        self.handle: int = self.context.handle
+        self._get_current = function("cuCtxGetCurrent", 0, answers=True)
 
     @contextmanager
     def current(self, op: str) -> Iterator[None]:
+        """For PyCUDA too, which has a stack of contexts of its own."""
         with _translated_errors(op):
             self.context.push()
             try:
@@ -117,44 +147,24 @@ class Device:
             finally:
                 self.context.pop()
 
-    def allocate(self, size: int) -> int:
-        """The allocator of the GPUArrays that kgen makes, for use on the default stream.
-
-        PyCUDA's own waits for the device when it frees, and cannot free from another thread.
-        """
-        from pycuda.tools import DeviceMemoryPool
-
-        with self.current("allocating"):
-            if self._pool is None:
-                self._pool = DeviceMemoryPool()
-            block = self._pool.allocate(size)
-            self._blocks[int(block)] = block
-            address = _Address(int(block))
-        address.free = self._free
-        return address
-
-    def _free(self, address: int) -> None:
-        if address in self._blocks:  # none is once the process is exiting
-            with self.current("freeing"):
-                self._blocks.pop(address).free()
+    def push_unless_current(self) -> bool:
+        """For the driver alone. If it returns True, the caller must pop the context."""
+        current = _new(_RESULT)
+        self._get_current(current)
+        if current[0] == self.handle:
+            return False
+        call("cuCtxPushCurrent_v2", self.handle)
+        return True
 
     def adopt_thread(self) -> None:
         """Gives this thread the context if it has none, as CUDA's runtime does. A GPUArray's views need one."""
         if not ask("cuCtxGetCurrent"):
-            call("cuCtxSetCurrent", self.context.handle)
+            call("cuCtxSetCurrent", self.handle)
 
     def check_owns(self, op: str, address: int) -> None:
-        if ask("cuPointerGetAttribute", _CONTEXT, address) not in (0, self.context.handle):
+        if context_of(address) not in (0, self.handle):
             advice = "import pycuda.autoprimaryctx in place of pycuda.autoinit"
             raise CudaError(f"{op}: an array is not in its device's primary context; {advice}")
-
-    def _release(self) -> None:
-        with suppress(CudaError), self.current("exit"):
-            self.functions.clear()
-            self.loaded.clear()
-            self.streams.clear()
-            self._blocks.clear()
-            self._pool = None
 
 
 _devices: dict[int, Device] = {}
@@ -167,6 +177,11 @@ def device(ordinal: int) -> Device:
             with _translated_errors(f"opening device {ordinal}"):
                 _devices[ordinal] = Device(ordinal)
         return _devices[ordinal]
+
+
+def context_of(address: int) -> int:
+    """0 for memory that belongs to a device, and to none of its contexts."""
+    return ask("cuPointerGetAttribute", _CONTEXT, address)
 
 
 def ordinal_of(address: int) -> int:

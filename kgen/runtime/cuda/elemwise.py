@@ -4,8 +4,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
-
 from kgen.runtime.arrays import dtype_of
 from kgen.runtime.cuda.queue import Queue, open_queue
 from kgen.runtime.device import DeviceArray
@@ -64,7 +62,8 @@ def _launch(
     memory = [dtype_of(x.dtype) for x in operands]
     axes = layouts.in_memory_order(layouts.line_up(outputs[0].shape, operands), len(inputs))
     axes, pack = layouts.merge(axes, len(operands)), layouts.pack_length(memory)
-    kernel, numbers = library.on_device(kernel, memory), [0 if type(x) is DeviceArray else _bits(x) for x in inputs]
+    kernel = library.on_device(kernel, memory)
+    numbers = [0 if type(x) is DeviceArray else queue.number(x) for x in inputs]
     packed = all(
         (k < len(inputs) and axes[-1].strides[k] == 0) or layouts.is_packed(axes, k, x.address, memory[k].size, pack)
         for k, x in enumerate(operands)
@@ -83,7 +82,3 @@ def _launch(
         words = [queue.word(x) + offset for x, offset in zip(operands, offsets, strict=True)]
         words += [*numbers, *[0] * len(outputs), *layouts.layout_words(queue.op, walked, bits)]
         queue.launch(library, kernel, variant, launches.threads_for(-(-layouts.size_of(walked) // pack), each), words)
-
-
-def _bits(number: np.ndarray[Any, Any]) -> int:
-    return int.from_bytes(number.tobytes(), "little" if number.dtype.isnative else "big")

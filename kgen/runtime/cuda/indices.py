@@ -2,7 +2,7 @@
 
 from functools import partial
 from itertools import accumulate
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,7 +35,8 @@ def check(
     failure = queue.workspace((), np.uint64, fill=0xFF).address
     tables = [queue.workspace((entries * wanted,), np.int64).address for wanted in (True, settles, settles)]
     described = {axis: (firsts[axis], index.shape, index.dtype) for axis, index in indices.items()}
-    queue.script.describe_failure = partial(_error, queue.op, shape, described)
+    if not all(_is_known_in_range(selection.indices[axis], shape[axis]) for axis in indices):
+        queue.track(partial(_error, queue.op, shape, described))
     for axis, index in indices.items():
         winners = queue.workspace((*index.shape[:-1], shape[axis] * settles), np.uint64, fill=0).address
         words = [queue.word(index), *(0, *index.strides)[-2:], index.shape[-1], index.size, shape[axis], firsts[axis]]
@@ -44,8 +45,13 @@ def check(
     for variant in ("check", "settle") if settles else ("check",):
         for kernel, threads, words in calls:
             queue.launch(library, kernel, variant, threads, words)
-    queue.launch(library, calls[0][0], "report", 1, calls[0][2])
+    if queue.script.check:
+        queue.launch(library, calls[0][0], "report", 1, calls[0][2])
     return Checked(failure, *({axis: table + 8 * first for axis, first in firsts.items()} for table in tables))
+
+
+def _is_known_in_range(index: Any, extent: int) -> bool:
+    return isinstance(index, np.ndarray) and -extent <= int(index.min()) and int(index.max()) < extent
 
 
 def _error(

@@ -1,22 +1,24 @@
 """What kgen asks of the libraries whose device arrays it takes."""
 
-import sys
 from collections.abc import Callable
 from functools import partial
+from operator import attrgetter, methodcaller
+from sys import modules
 from typing import Any, Protocol
 
 import numpy as np
 
 from kgen.runtime import tensors
-from kgen.runtime.cuda import driver
+from kgen.runtime.cuda import driver, memory
 
 _LEGACY_STREAM = 1
 
 
 class ArrayLibrary(Protocol):
-    def address(self, array: Any) -> int: ...
+    address: Callable[[Any], int]
+    keeps_captured: bool  # what is freed while a graph is being captured stays that graph's
 
-    def traits(self, array: Any) -> object:
+    def traits(self, array: Any, /) -> object:
         """All that a call depends on, besides the address."""
 
     def ordinal(self, op: str, array: Any) -> int | None: ...
@@ -29,18 +31,31 @@ class ArrayLibrary(Protocol):
 
 
 class _PyTorch:
-    def address(self, array: Any) -> Any:
-        return array.data_ptr()
+    address: Callable[[Any], int] = staticmethod(methodcaller("data_ptr"))
+    keeps_captured = True
 
     def traits(self, array: Any) -> object:
-        refusals = tensors.needs_grad(array), tensors.has_tangent(array), tensors.is_frozen(array), tensors.tracer()
-        return array.shape, array.stride(), array.dtype, array.device, array.is_neg(), refusals
+        """Each reason to refuse a tensor comes after a quicker test that mostly rules it out."""
+        torch = modules["torch"]
+        core = torch._C
+        may_trace = core._is_tracing() or core._len_torch_dispatch_stack() or core._len_torch_function_stack()
+        return (
+            array.shape,
+            array.stride(),
+            array.dtype,
+            array.device,
+            array.is_neg(),
+            array.requires_grad and torch.is_grad_enabled(),
+            array.is_inference() and not torch.is_inference_mode_enabled(),
+            torch.autograd.forward_ad._current_level >= 0 and tensors.has_tangent(array),
+            tensors.tracer() if may_trace else None,
+        )
 
     def ordinal(self, op: str, array: Any) -> int:
         return int(array.device.index)
 
     def current_stream(self, ordinal: int) -> int:
-        torch = sys.modules["torch"]
+        torch = modules["torch"]
         try:
             handle: int = torch._C._cuda_getCurrentRawStream(ordinal)  # what its own compiler calls
         except AttributeError:
@@ -48,39 +63,48 @@ class _PyTorch:
         return 0 if handle == _LEGACY_STREAM else handle
 
     def maker(self, like: Any, shape: tuple[int, ...], dtype: np.dtype, device: driver.Device) -> Callable[[], Any]:
-        torch = sys.modules["torch"]
+        torch = modules["torch"]
         return partial(torch.empty, shape, dtype=getattr(torch, dtype.name), device=like.device)
 
 
 class _CuPy:
-    def address(self, array: Any) -> Any:
-        return array.data.ptr
-
-    def traits(self, array: Any) -> object:
-        return array.shape, array.strides, array.dtype, array.device.id
+    address: Callable[[Any], int] = staticmethod(attrgetter("data.ptr"))
+    traits = staticmethod(attrgetter("shape", "strides", "dtype", "data.device_id"))
+    keeps_captured = False
 
     def ordinal(self, op: str, array: Any) -> int:
         return int(array.device.id)
 
     def current_stream(self, ordinal: int) -> int:
-        handle: int = sys.modules["cupy"].cuda.get_current_stream(ordinal).ptr
+        handle: int = modules["cupy"].cuda.get_current_stream(ordinal).ptr
         return 0 if handle == _LEGACY_STREAM else handle
 
     def maker(self, like: Any, shape: tuple[int, ...], dtype: np.dtype, device: driver.Device) -> Callable[[], Any]:
+        cupy = modules["cupy"]
+
         def make() -> Any:
-            cupy = sys.modules["cupy"]
+            if cupy.cuda.runtime.getDevice() == device.ordinal:
+                return cupy.empty(shape, dtype)
             with cupy.cuda.Device(device.ordinal):
                 return cupy.empty(shape, dtype)
 
         return make
 
 
+def _gpudata(array: Any) -> int:
+    return int(array.gpudata or 0)
+
+
 class _PyCuda:
-    def address(self, array: Any) -> int:
-        return int(array.gpudata or 0)
+    address: Callable[[Any], int] = staticmethod(_gpudata)
+    keeps_captured = False
 
     def traits(self, array: Any) -> object:
-        return array.shape, array.strides, array.dtype, self.ordinal("", array)
+        data = array.gpudata
+        if isinstance(data, memory.Block):
+            return array.shape, array.strides, array.dtype, data.context
+        place = array.size and (driver.context_of(int(data)) or driver.ordinal_of(int(data)))
+        return array.shape, array.strides, array.dtype, place
 
     def ordinal(self, op: str, array: Any) -> int | None:
         """None for an empty array, which is nowhere."""
@@ -94,9 +118,17 @@ class _PyCuda:
         return 0
 
     def maker(self, like: Any, shape: tuple[int, ...], dtype: np.dtype, device: driver.Device) -> Callable[[], Any]:
+        """A GPUArray's constructor takes many microseconds, so it runs once, and its fields are copied."""
+        kind, pool = modules["pycuda.gpuarray"].GPUArray, memory.pool(device)
+        with device.current("allocating"):
+            fields = vars(kind(shape, dtype, pool.allocate, gpudata=0))
+        allocate = pool.allocator(fields["nbytes"]) if fields["size"] else lambda: None
+
         def make() -> Any:
-            with device.current("allocating"):
-                return sys.modules["pycuda.gpuarray"].GPUArray(shape, dtype, device.allocate)
+            array = kind.__new__(kind)
+            array.__dict__ = fields.copy()
+            array.gpudata = allocate()
+            return array
 
         return make
 

@@ -66,7 +66,7 @@ class _Replay:
         first = len(_Arguments(values[:written]).arrays)
         writes = range(first, first + len(targets))
         numbers |= {id(arguments.arrays[k]): k for k in writes}  # where an array is given twice, this is returned
-        self._script, self._makers = done.script, done.makers
+        self._script, self._makers, self._numbers = done.script, done.makers, done.numbers
         self._library = LIBRARIES[done.arrays[0].library]
         self._used = [numbers[id(owner)] for owner in owners]
         self._result = foreign.mapped(result, lambda array: numbers[id(array)])
@@ -90,7 +90,7 @@ class _Replay:
         for make in self._makers:
             arrays.append(make())
             addresses.append(self._library.address(arrays[-1]))
-        self._script.run([addresses[k] for k in self._used])
+        self._script.run([addresses[k] for k in self._used], self._numbers)
         return arrays[self._result] if type(self._result) is int else foreign.mapped(self._result, arrays.__getitem__)
 
 

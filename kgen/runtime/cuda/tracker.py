@@ -4,46 +4,57 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import count
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from kgen.runtime.cuda.driver import Device, pycuda
-from kgen.runtime.cuda.streams import Stream
+from kgen.runtime.cuda import driver
+from kgen.runtime.cuda.driver import Device
 
 Describe = Callable[[int, int], IndexError]  # from the entry of a call's tables that failed, and its index
 
-_WORDS = 3  # of Tracker in indices.cuh
+SIZE = 3 * 8  # of Tracker in indices.cuh
 _numbers = count(1)
+
+
+class Check(NamedTuple):
+    """What a call needs to report a failure."""
+
+    describe: Describe
+    make: Callable[[], Any]  # an array of SIZE bytes, for use on the call's stream
+    address: Callable[[Any], int]  # of that
 
 
 class Tracker:
     """A record on the device of the first failure among some calls on one stream."""
 
-    def __init__(self, device: Device, stream: Stream) -> None:
+    def __init__(self, device: Device, stream: int, check: Check) -> None:
         self._device, self._stream = device, stream
         self._calls: dict[int, Describe] = {}
-        self._block = stream.pool.allocate(8 * _WORDS)
-        self.address = int(self._block)
-        pycuda().memset_d8_async(self.address, 0, 8 * _WORDS, stream.own)
+        self._block = check.make()
+        self.address = check.address(self._block)
+        driver.call("cuMemsetD8Async", self.address, 0, SIZE, stream)
 
     def enrol(self, describe: Describe) -> int:
         """The number under which a call reports."""
         self._calls[number := next(_numbers)] = describe
         return number
 
-    def close(self) -> list[tuple[int, IndexError]]:
-        """Waits for the calls, and returns the first failure with its number, if there was one."""
-        record = np.zeros(_WORDS, np.int64)
+    def close(self, *, is_late: bool) -> list[tuple[int, IndexError]]:
+        """Waits for the calls, and returns the first failure with its number, if there was one.
+
+        If it `is_late`, the stream may have been destroyed.
+        """
+        record = np.zeros(SIZE // 8, np.int64)
         with self._device.current("checking indices"):
-            try:
-                self._stream.download(self.address, record)
-            finally:
-                self._block.free()
+            if is_late and self._stream:
+                driver.call("cuCtxSynchronize")
+            driver.download(record, self.address, 0 if is_late else self._stream)
         number, entry, index = record.tolist()
         return [(number, self._calls[number](entry, index))] if number else []
 
 
-_deferred: ContextVar[dict[Stream, Tracker] | None] = ContextVar("deferred", default=None)
+_deferred: ContextVar[dict[tuple[Device, int], Tracker] | None] = ContextVar("deferred", default=None)
 
 
 def is_deferring() -> bool:
@@ -51,16 +62,18 @@ def is_deferring() -> bool:
 
 
 @contextmanager
-def tracking(device: Device, stream: Stream) -> Iterator[Tracker]:
-    """The tracker for one call. Unless errors are deferred, leaving waits and raises."""
+def tracking(device: Device, stream: int, check: Check) -> Iterator[tuple[int, int]]:
+    """The address of one call's tracker, and its number. Unless errors are deferred, leaving waits and raises."""
+    if driver.is_capturing(stream):
+        problem = "a CUDA graph cannot capture the wait to learn whether indices are in range"
+        raise driver.CudaError(f"{problem}; give them as slices or as lists that are, or call this outside the graph")
     trackers = _deferred.get()
-    if trackers is None:
-        with deferred_errors(), tracking(device, stream) as tracker:
-            yield tracker
-        return
-    if stream not in trackers:
-        trackers[stream] = Tracker(device, stream)
-    yield trackers[stream]
+    tracker = (trackers or {}).get((device, stream)) or Tracker(device, stream, check)
+    if trackers is not None:
+        trackers[device, stream] = tracker
+    yield tracker.address, tracker.enrol(check.describe)
+    if trackers is None and (failures := tracker.close(is_late=False)):
+        raise failures[0][1]
 
 
 @contextmanager
@@ -70,12 +83,12 @@ def deferred_errors() -> Iterator[None]:
     A write that fails changes nothing, a gather that fails holds zeros, and later calls still run.
     Leaving the block waits for the device, and raises the first `IndexError`.
     """
-    trackers: dict[Stream, Tracker] = {}
+    trackers: dict[tuple[Device, int], Tracker] = {}
     token = _deferred.set(trackers)
     try:
         yield
     finally:
         _deferred.reset(token)
-        failures = [failure for tracker in trackers.values() for failure in tracker.close()]
+        failures = [failure for tracker in trackers.values() for failure in tracker.close(is_late=True)]
     if failures:
         raise min(failures, key=lambda failure: failure[0])[1]
