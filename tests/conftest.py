@@ -8,7 +8,8 @@ from types import SimpleNamespace
 
 import pytest
 import samples
-from device.harness import OnDevice, allocate_exactly
+from device import stand_ins
+from device.harness import OnDevice, allocate_exactly, is_emulated
 
 import kgen
 from kgen.cli import main
@@ -49,6 +50,11 @@ def pytest_configure(config):
 def three_threads():
     """More than one whatever the machine has, and a count that shares work unevenly."""
     kgen.set_num_threads(3)
+
+
+@pytest.fixture(params=["cupy", "torch"])
+def device_library(request, monkeypatch):
+    return stand_ins.install(request.param, monkeypatch) if is_emulated() else stand_ins.real(request.param)
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,6 @@
 """Modules with the few attributes of CuPy's and PyTorch's that kgen uses, for where there is no device."""
 
+import copy
 import ctypes
 import sys
 from collections import defaultdict
@@ -93,8 +94,9 @@ class _Array:
 
     @property
     def T(self):
-        self.shape, self.strides = self.shape[::-1], self.strides[::-1]
-        return self
+        view = copy.copy(self)
+        view.shape, view.strides, view.base, view.spare = self.shape[::-1], self.strides[::-1], self, []
+        return view
 
 
 class _CupyArray(_Array):
@@ -133,6 +135,7 @@ def _module(kind):
     vars(module).update({name: np.dtype(name) for name in ("float32", "int64", "uint8")})
     module.cuda = SimpleNamespace(
         Device=_Device,
+        is_initialized=lambda: True,
         runtime=SimpleNamespace(getDevice=lambda: 0),
         get_current_stream=lambda _: SimpleNamespace(ptr=kind.library.stream),
         current_stream=lambda _: SimpleNamespace(cuda_stream=kind.library.stream),

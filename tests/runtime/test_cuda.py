@@ -46,10 +46,32 @@ def test_the_host_needs_nothing_of_cuda():
     assert output_of(program) == "set()"
 
 
+@pytest.mark.exhaustive
+@pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs PyTorch")
+def test_a_tensors_traits_change_with_each_reason_to_refuse_it():
+    program = """
+import torch
+from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
+from kgen.runtime.cuda.libraries import LIBRARIES
+x, traits, seen = torch.ones(3), LIBRARIES["torch"].traits, []
+def noting(y):
+    seen.append(traits(x))
+    return y + 1
+make_fx(noting)(x), make_fx(noting, pre_dispatch=True)(x), torch.jit.trace(noting, x, check_trace=False)
+with torch.inference_mode():
+    frozen = x.clone()
+with forward_ad.dual_level():
+    seen += map(traits, [forward_ad.make_dual(x, x), frozen, x.clone().requires_grad_()])
+print(len(seen), traits(x) in seen, traits(x) == traits(x.clone()))
+"""
+    assert output_of(program) == "6 False True"
+
+
 @needs_toolkit
 @pytest.mark.exhaustive
 def test_streams_errors_and_variants(emulator):
-    run_tests(["device", "docs", "check"], "--target=cuda", **emulator)
+    run_tests(["device", "scripts", "docs", "check"], "--target=cuda", **emulator)
 
 
 @slow

@@ -13,7 +13,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from device import harness, stand_ins
+from device import harness
 from samples import ROOT, assert_same, output_of, python, summable
 from scipy import special
 
@@ -29,11 +29,6 @@ pytestmark = pytest.mark.on_device
 emulated = pytest.mark.skipif(not harness.is_emulated(), reason="needs the emulator")
 
 X = np.arange(12, dtype=np.float32).reshape(3, 4)
-
-
-@pytest.fixture(params=["cupy", "torch"])
-def library(request, monkeypatch):
-    return stand_ins.install(request.param, monkeypatch) if harness.is_emulated() else stand_ins.real(request.param)
 
 
 @pytest.fixture
@@ -53,8 +48,8 @@ def waits():
     return ctypes.CDLL(None).emulator_waits()
 
 
-def test_results_are_of_the_callers_kind(library):
-    make, *_ = library
+def test_results_are_of_the_callers_kind(device_library):
+    make, *_ = device_library
     x = make(X).T
     for result, expected in [
         (ops.add(x, to_device(X.T)), 2 * X.T),
@@ -67,8 +62,8 @@ def test_results_are_of_the_callers_kind(library):
         assert_same(to_host(result), expected)
 
 
-def test_work_is_in_order_with_the_callers_stream(library):
-    make, new_stream, _ = library
+def test_work_is_in_order_with_the_callers_stream(device_library):
+    make, new_stream, _ = device_library
     x, out, seen = make(np.zeros(1 << 22, np.float32)), make(np.zeros(1 << 22, np.float32)), np.zeros(4, np.float32)
     with new_stream() as stream, driver.device(0).current("test"):
         last = (1 << 24) - 16
@@ -87,6 +82,7 @@ def test_a_call_waits_only_to_check_indices():
     with deferred_errors():
         ops.incr_mesh_indexing(x, 1, {0: index}), ops.mesh_indexing(x, {1: [0]})
         assert waits() == before
+    ops.mesh_indexing(x, {0: [-3, 2]})  # a list is checked on the host
     ops.mesh_indexing(x, {0: index})
     assert waits() == before + 2
 
@@ -154,8 +150,8 @@ def planned(monkeypatch):
     return names
 
 
-def test_a_call_is_replayed_on_other_arrays(library, planned):
-    make, *_ = library
+def test_a_call_is_replayed_on_other_arrays(device_library, planned):
+    make, *_ = device_library
     fused = kgen.fuse(lambda x, scale: {"row": x * scale - x.max(1, keepdims=True), "column": x.sum(0)})
     for host in (X, X[::-1] * 3):
         planned.clear()

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from operator import attrgetter, methodcaller
+from operator import attrgetter
 from sys import modules
 from typing import Any, Protocol
 
@@ -15,8 +15,9 @@ _LEGACY_STREAM = 1
 
 
 class ArrayLibrary(Protocol):
-    address: Callable[[Any], int]
     keeps_captured: bool  # what is freed while a graph is being captured stays that graph's
+
+    def address(self, array: Any, /) -> int: ...
 
     def traits(self, array: Any, /) -> object:
         """All that a call depends on, besides the address."""
@@ -31,8 +32,10 @@ class ArrayLibrary(Protocol):
 
 
 class _PyTorch:
-    address: Callable[[Any], int] = staticmethod(methodcaller("data_ptr"))
     keeps_captured = True
+
+    def address(self, array: Any) -> Any:
+        return array.data_ptr()
 
     def traits(self, array: Any) -> object:
         """Each reason to refuse a tensor comes after a quicker test that mostly rules it out."""
@@ -68,9 +71,9 @@ class _PyTorch:
 
 
 class _CuPy:
-    address: Callable[[Any], int] = staticmethod(attrgetter("data.ptr"))
-    traits = staticmethod(attrgetter("shape", "strides", "dtype", "data.device_id"))
     keeps_captured = False
+    address = attrgetter("data.ptr")
+    traits = attrgetter("shape", "strides", "dtype", "data.device_id")
 
     def ordinal(self, op: str, array: Any) -> int:
         return int(array.device.id)
@@ -91,13 +94,11 @@ class _CuPy:
         return make
 
 
-def _gpudata(array: Any) -> int:
-    return int(array.gpudata or 0)
-
-
 class _PyCuda:
-    address: Callable[[Any], int] = staticmethod(_gpudata)
     keeps_captured = False
+
+    def address(self, array: Any) -> int:
+        return int(array.gpudata or 0)
 
     def traits(self, array: Any) -> object:
         data = array.gpudata
@@ -115,6 +116,12 @@ class _PyCuda:
         return ordinal
 
     def current_stream(self, ordinal: int) -> int:
+        """The default stream cannot be captured, so a graph would lack the call, with no sign of that."""
+        torch, cupy = modules.get("torch"), modules.get("cupy")
+        has_torch = torch and torch.cuda.is_initialized()
+        if (has_torch and _is_capturing("torch", ordinal)) or (cupy and _is_capturing("cupy", ordinal)):
+            problem = "a CUDA graph cannot capture a call on GPUArrays, which use the default stream"
+            raise driver.CudaError(f"{problem}; view them as arrays of the library that is capturing")
         return 0
 
     def maker(self, like: Any, shape: tuple[int, ...], dtype: np.dtype, device: driver.Device) -> Callable[[], Any]:
@@ -131,6 +138,10 @@ class _PyCuda:
             return array
 
         return make
+
+
+def _is_capturing(library: str, ordinal: int) -> bool:
+    return driver.is_capturing(LIBRARIES[library].current_stream(ordinal))
 
 
 LIBRARIES: dict[str, ArrayLibrary] = {"torch": _PyTorch(), "cupy": _CuPy(), "pycuda.gpuarray": _PyCuda()}

@@ -112,7 +112,7 @@ def open_queue(op: str, library: Library, operands: Sequence[Any]) -> Iterator[Q
         raise ValueError(f"{op}: the arrays are on different devices: {sorted(map(str, ordinals))}")
     queue = Queue(op, library, driver.device(next(iter(ordinals), None) or 0), operands)
     with queue.device.current(op):
-        queue.script.streams()  # refuses a mix under capture before a result is allocated
+        queue.script.check_streams()  # before a result is allocated
         yield queue
     queue.script.run([array.address for array in queue.arrays], queue.numbers)
     if (queues := finished.get()) is not None:

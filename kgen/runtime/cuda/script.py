@@ -143,9 +143,9 @@ class Script:
         """With an address for each of its queue's `arrays`, and a 0-d array of the same dtype for each of `numbers`."""
         device = self.device
         slots = [0, *map(bits, numbers), *addresses, 0, 0, 0] if numbers else [0, *addresses, 0, 0, 0]
-        stream = self._library.current_stream(device.ordinal)
         is_pushed = device.push_unless_current()
         try:
+            stream = self._library.current_stream(device.ordinal)
             if self._others or self.workspace:
                 self._run_in_order(slots, stream)
             else:
@@ -157,7 +157,13 @@ class Script:
             if is_pushed:
                 driver.ask("cuCtxPopCurrent_v2")
 
-    def streams(self) -> list[int]:
+    def check_streams(self) -> None:
+        try:
+            self._streams()
+        except CudaError as error:
+            raise CudaError(f"{self.op}: {error}") from None
+
+    def _streams(self) -> list[int]:
         """The one that the work goes on, and then any others that it must keep in order with."""
         used = [*dict.fromkeys(each.current_stream(self.device.ordinal) for each in (self._library, *self._others))]
         if len(used) > 1 and any(map(driver.is_capturing, used)):
@@ -166,7 +172,7 @@ class Script:
         return used
 
     def _run_in_order(self, slots: list[int], stream: int) -> None:
-        others = self.streams()[1:] if self._others else []
+        others = self._streams()[1:] if self._others else []
         for other in others:
             driver.order(other, stream)
         try:
