@@ -7,9 +7,9 @@ command line are the public interface; the subpackages are not.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from kgen.api import fuse, load, source
-from kgen.errors import SpecError
-from kgen.fusion.errors import TraceError
+from kgen import interop as _interop  # noqa: F401 (it registers its backends)
+from kgen.api import explain, fuse, load, source
+from kgen.errors import SpecError, TraceError
 from kgen.locks import delays_forks as _delays_forks
 from kgen.runtime.threads import get_num_threads, set_num_threads
 from kgen.toolchain.errors import BuildError
@@ -27,6 +27,7 @@ __all__ = [
     "SpecError",
     "TraceError",
     "cuda",
+    "explain",
     "fuse",
     "get_num_threads",
     "load",

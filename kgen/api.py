@@ -1,8 +1,9 @@
-"""`kgen.load`, `kgen.fuse` and `kgen.source`."""
+"""`kgen.load`, `kgen.fuse`, `kgen.explain` and `kgen.source`."""
 
 import inspect
 import os
 from collections.abc import Callable, Iterable
+from functools import partial
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,7 @@ from kgen.schedule.kernels import TARGETS
 from kgen.spec import loader
 
 if TYPE_CHECKING:
+    from kgen.frontend.tracing.report import Report
     from kgen.spec.declared import Declared
 
 
@@ -33,33 +35,46 @@ def load(path: "str | os.PathLike[str] | Declared | Iterable[Declared]") -> Modu
 
 
 @delays_forks
-def fuse(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A decorator that compiles NumPy-style code into as few kernels as it can. The result also takes `out=`.
+def fuse(function: Callable[..., Any] | None = None, *, strict: bool = False) -> Callable[..., Any]:
+    """A decorator that runs NumPy code in as few kernels as it can, with the same outcome. It adds `out=`.
 
-    Code that cannot be traced raises a `TraceError` when the function is called.
+    With `strict`, a step that is no kernel, or a need for an array's values, is a `TraceError`.
     """
-    from kgen.fusion.function import Fused
+    from kgen.frontend.fused import Fused
 
-    return Fused(function)
+    return partial(fuse, strict=strict) if function is None else Fused(function, strict=strict)
+
+
+@delays_forks
+def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> "Report":
+    """What a call of a fused function does: print it. The call is made on copies, so the arguments stay as they are."""
+    from kgen.frontend.fused import Fused
+    from kgen.frontend.rehearsal import rehearse
+
+    if inspect.ismethod(function):
+        return explain(function.__func__, function.__self__, *args, **kwargs)
+    return rehearse(function if isinstance(function, Fused) else Fused(function), args, kwargs)
 
 
 @delays_forks
 def source(op: Callable[..., Any], /, *args: Any, target: str = "c", **kwargs: Any) -> str:
     """The text of the kernel that `op(*args, **kwargs)` would run, or for a fused function of each in turn.
 
-    Nothing is compiled or run.
+    Nothing is compiled or run, unless a fused function's own code or a library step needs an array's values.
     """
-    from kgen.fusion.function import Fused
+    from kgen.frontend.fused import Fused
+    from kgen.frontend.rehearsal import rehearse
 
     if target not in TARGETS:
         raise ValueError(f"source: {unknown('target', target, TARGETS)}")
     if inspect.ismethod(op):
         return source(op.__func__, op.__self__, *args, target=target, **kwargs)
     if isinstance(op, Fused):
-        out, library = kwargs.pop("out", None), op.library
-        values = list(map(op.normalised, [*args, *kwargs.values()]))
-        kernels = op.launch_for(values, tuple(kwargs)).kernels(values, out, target)
-        return "\n".join(library.sources(kernel)[kernel.path] for kernel in kernels)
+        launched, library = rehearse(op, args, kwargs, needs_values=False).launched, op.library
+        kernels = (kernel if target == "c" else library.on_device(kernel, memory) for kernel, memory in launched)
+        return "\n".join(
+            library.sources(kernel)[kernel.path] for kernel in {each.name: each for each in kernels}.values()
+        )
 
     package = getattr(getattr(op, "func", op), "__globals__", {}).get("_ops")
     if not isinstance(package, Package):

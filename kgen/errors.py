@@ -1,4 +1,4 @@
-"""The error for a mistake in a spec."""
+"""The errors for a mistake in a spec and for code that cannot be traced, and helpers for messages."""
 
 from collections.abc import Iterable
 
@@ -17,6 +17,12 @@ class SpecError(ValueError):
     def at(self, file: str = "", op: str = "", field: str = "") -> "SpecError":
         """The same error, with the missing parts of its place filled in."""
         return SpecError(self.problem, self.file or file, self.op or op, self.field or field)
+
+
+class TraceError(TypeError):
+    """A fused function needs what its arrays' library or `strict=True` forbids. The message has the line."""
+
+    problem = ""  # without the line and the way out
 
 
 def unknown(what: str, name: object, known: Iterable[str]) -> str:

@@ -27,7 +27,7 @@ class Package(dict[str, Any]):
     @delays_forks
     def __missing__(self, name: str) -> Any:
         by_mode = {"elemwise": _ElemwiseByMode, "reduce": _ReduceByMode}.get(name)
-        call = by_mode(self.library) if by_mode else call_of(self.library, self.library.catalog.specs[name])
+        call = by_mode(self.library) if by_mode else op_of(self.library, self.library.catalog.specs[name])
         return self.setdefault(name, call.__call__)
 
 
@@ -50,29 +50,29 @@ def open_folder(module_file: str) -> Package:
 @delays_forks
 def fused(function: Callable[..., Any], module_file: str) -> Callable[..., Any]:
     """The same function, running the kernels of the package in which `module_file` lies."""
-    from kgen.fusion.function import Fused
+    from kgen.frontend.fused import Fused
 
     return Fused(function, os.path.dirname(os.path.abspath(module_file)))
 
 
-def call_of(library: Library, spec: Spec, *, promote: bool = True) -> Any:
+def op_of(library: Library, spec: Spec, *, promote: bool = True) -> Any:
     """A family's code is imported only if it is used, which shortens a program's start."""
     if isinstance(spec, Elemwise):
-        from kgen.runtime.elemwise import ElemwiseCall
+        from kgen.frontend.ops.elemwise import ElemwiseOp
 
-        return ElemwiseCall(library, spec, promote)
+        return ElemwiseOp(library, spec, promote)
     if isinstance(spec, Fold):
-        from kgen.runtime.folds import ReduceCall, ScanCall
+        from kgen.frontend.ops.folds import ReduceOp, ScanOp
 
-        return (ReduceCall if isinstance(spec, Reduce) else ScanCall)(library, spec, promote)
+        return (ReduceOp if isinstance(spec, Reduce) else ScanOp)(library, spec, promote)
     if isinstance(spec, Diag):
-        from kgen.runtime.diag import DiagCall
+        from kgen.frontend.ops.diag import DiagOp
 
-        return DiagCall(library, spec)
-    from kgen.runtime.mesh import GatherCall, ScatterCall
+        return DiagOp(library, spec)
+    from kgen.frontend.ops.mesh import GatherOp, ScatterOp
 
     assert isinstance(spec, Mesh)
-    return (GatherCall if spec.action == "get" else ScatterCall)(library, spec)
+    return (GatherOp if spec.action == "get" else ScatterOp)(library, spec)
 
 
 class _ByMode:
@@ -82,7 +82,7 @@ class _ByMode:
 
     def __init__(self, library: Library) -> None:
         self._modes = {
-            spec.megdnn: (spec, call_of(library, spec, promote=False))
+            spec.megdnn: (spec, op_of(library, spec, promote=False))
             for spec in library.catalog
             if isinstance(spec, Computation) and spec.family == self.family and spec.megdnn
         }

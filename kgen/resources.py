@@ -1,7 +1,8 @@
-"""Where kgen's own files lie."""
+"""Where kgen's own files lie, and what they hold."""
 
 import os
 import re
+from functools import cache
 
 PACKAGE = os.path.dirname(os.path.abspath(__file__))
 
@@ -26,6 +27,19 @@ def files_under(folder: str) -> list[str]:
         for name in names
         if not parent.endswith("__pycache__")
     )
+
+
+@cache
+def generator_fingerprint() -> str:
+    """Stands for all that rendering depends on besides a user's specs, so that a hit needs no rendering."""
+    import hashlib
+
+    digest = hashlib.sha256()
+    code = [os.path.join(PACKAGE, part) for part in ("ir", "spec", "schedule", "codegen", "check")]
+    for folder in (*code, TEMPLATES):
+        for path in files_under(folder):
+            digest.update(f"{path}\0{read_text(folder, path)}\0".encode())
+    return digest.hexdigest()
 
 
 def copy_name(path: str) -> str:

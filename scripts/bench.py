@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from benchmarks import growth, startup, workloads
+from benchmarks import growth, loops, plain, small, startup, workloads
 from benchmarks.workers import ROOF, Worker, measure
 from benchmarks.workloads import Workload
 
@@ -27,6 +27,7 @@ from kgen.toolchain import compiler, isa
 PEERS = ("numpy", "torch", "jax")
 FUSING_PEERS = ("torch", "jax", "numba", "numexpr")  # for the fused group, in which PyTorch is torch.compile
 GROUPS = ("elemwise", "axis", "index", "call", "fused")
+OTHERS = ("sweep", "growth", "startup", "plain", "loops", "small")
 
 
 class Result(NamedTuple):
@@ -91,7 +92,7 @@ def summarise(results: Sequence[Result]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("groups", nargs="*", help=f"of {', '.join(GROUPS)} (the default), sweep, growth, startup")
+    parser.add_argument("groups", nargs="*", help=f"of {', '.join(GROUPS)} (the default), {', '.join(OTHERS)}")
     parser.add_argument("--match", default="", metavar="TEXT", help="only workloads with this in their name")
     installed = list(filter(util.find_spec, dict.fromkeys(PEERS + FUSING_PEERS)))
     parser.add_argument("--peers", default=",".join(installed), help="default: %(default)s")
@@ -99,14 +100,17 @@ def main() -> None:
     parser.add_argument("--chart", metavar="FILE.svg", help="also draw the ratios")
     options = parser.parse_args()
     groups, peers = options.groups or GROUPS, options.peers.split(",")
-    if strangers := {*groups} - {*GROUPS, "sweep", "growth", "startup"} | {*peers} - {*installed}:
+    if strangers := {*groups} - {*GROUPS, *OTHERS} | {*peers} - {*installed}:
         parser.error(f"unknown or not installed: {', '.join(sorted(strangers))}")
     if options.runs < 1:
         parser.error("--runs must be at least 1")
     versions = ", ".join(f"{peer} {metadata.version(peer)}" for peer in peers)
     print(f"{kgen.get_num_threads()} threads, {isa.chosen().name}, {compiler.version()}; {versions}\n")
-    if "startup" in groups:
-        startup.report()
+    for name, module in (("startup", startup), ("loops", loops), ("small", small)):
+        if name in groups:
+            module.report()
+    if "plain" in groups:
+        plain.report(options.match)
     if "growth" in groups:
         growth.report([work for work in workloads.STANDARD if work.group != "call" and options.match in work.name])
     everything = [*workloads.STANDARD, *workloads.sweep()]

@@ -8,7 +8,7 @@ import numpy as np
 from kgen.check.evaluation import Array, Bounded, Values, evaluate, exact
 from kgen.ir.primitives import DISCONTINUOUS
 from kgen.ir.scalar import Function, Node, walk
-from kgen.spec.programs import FoldProgram, State
+from kgen.spec.typed import State, TypedFold
 
 _HIDING = {*DISCONTINUOUS, "maximum", "minimum"}
 
@@ -16,7 +16,7 @@ _HIDING = {*DISCONTINUOUS, "maximum", "minimum"}
 class Folder:
     """`state` has the dtypes that it holds the fields in, if those are not the program's own."""
 
-    def __init__(self, program: FoldProgram, state: State | None = None) -> None:
+    def __init__(self, program: TypedFold, state: State | None = None) -> None:
         self._program, self._state = program, state or program.state
         self._init, self._apply = program.init(self._state), program.apply(self._state)
         self._write = program.write(self._state)
@@ -53,11 +53,11 @@ class Folder:
                 hidden += node.args[1:]
         return Function({**self._write.results, **{str(k): x for k, x in enumerate(filter(_has_fields, hidden))}}, {})
 
-    def running(self, states: Values) -> Values:
+    def running(self, states: Values, sequential: bool) -> Values:
         """`init`, and then the state after each element along axis 1. If it may regroup, spans double at each step."""
         first = next(iter(states.values())).value
         found = [self.init((first.shape[0], 1, first.shape[2]))]
-        if self._program.sequential:
+        if sequential:
             for i in range(first.shape[1]):
                 found.append(self.apply(found[-1], _sliced(states, slice(i, i + 1))))
             return joined(found)
@@ -67,12 +67,12 @@ class Folder:
             states, span = joined([_sliced(states, slice(span)), later]), 2 * span
         return states
 
-    def total(self, states: Values) -> Values:
+    def total(self, states: Values, sequential: bool) -> Values:
         """The state after all of axis 1, by joining neighbours."""
-        while (length := next(iter(states.values())).value.shape[1]) > 1 and not self._program.sequential:
+        while (length := next(iter(states.values())).value.shape[1]) > 1 and not sequential:
             pairs = self.apply(_sliced(states, slice(0, length - 1, 2)), _sliced(states, slice(1, length, 2)))
             states = joined([pairs, _sliced(states, slice(length - length % 2, None))])
-        return _sliced(self.running(states), slice(-1, None))
+        return _sliced(self.running(states, sequential), slice(-1, None))
 
 
 def each(states: Values, function: Callable[[Array], Array]) -> Values:

@@ -12,8 +12,8 @@ from kgen.check import samples
 from kgen.check.evaluation import Array, Bounded, Values, differ, evaluate, exact, stored
 from kgen.check.folding import Folder, each
 from kgen.check.samples import Kind
+from kgen.frontend.ops.calls import Op
 from kgen.ir.dtypes import DType
-from kgen.runtime.calls import Call
 from kgen.schedule.kernels import Kernel
 from kgen.spec.model import Fold, Reduce
 
@@ -28,7 +28,7 @@ class Comparison(NamedTuple):
     failure: str = ""
 
 
-def compare(call: Call[Any], dtype: DType, kinds: Sequence[Kind], target: str) -> Iterator[Comparison]:
+def compare(call: Op[Any], dtype: DType, kinds: Sequence[Kind], target: str) -> Iterator[Comparison]:
     expected: Values
     spec, rng = call.spec, np.random.default_rng(0)
     program, run = call.library.program(Kernel(spec, dtype)), _on_device(call) if target == "cuda" else call
@@ -53,18 +53,18 @@ def compare(call: Call[Any], dtype: DType, kinds: Sequence[Kind], target: str) -
         states = folder.read(inputs, index, length)
         for exclusive, reverse in product([False, True][: 2 - reduces], repeat=2):
             if reduces:
-                options, expected = [1, True, None], folder.write(folder.total(states), 0, length)
+                options, expected = [1, True, None], folder.write(folder.total(states, program.sequential), 0, length)
             else:
                 options = [1, exclusive, reverse, None]
-                expected = folder.write(_scanned(folder, states, exclusive, reverse), index, length)
+                expected = folder.write(_scanned(folder, states, program.sequential, exclusive, reverse), index, length)
             flags = ", exclusive" * exclusive + ", reverse" * reverse
             actual = run(*_laid_out(inputs, number), *options, None)
             yield _verdict(actual, expected, program.outputs, 8 + math.sqrt(length), partial(_row, inputs, flags))
 
 
-def _scanned(folder: Folder, states: Values, exclusive: bool, reverse: bool) -> Values:
+def _scanned(folder: Folder, states: Values, sequential: bool, exclusive: bool, reverse: bool) -> Values:
     order, part = slice(None, None, -1 if reverse else 1), slice(-1) if exclusive else slice(1, None)
-    return each(folder.running(each(states, lambda x: x[:, order])), lambda x: x[:, part][:, order])
+    return each(folder.running(each(states, lambda x: x[:, order]), sequential), lambda x: x[:, part][:, order])
 
 
 def _laid_out(inputs: Mapping[str, Array], number: int) -> list[Array]:
@@ -73,7 +73,7 @@ def _laid_out(inputs: Mapping[str, Array], number: int) -> list[Array]:
     return [np.asarray(layouts[(number // 3 + k * (number % 2)) % 4](x)) for k, x in enumerate(inputs.values())]
 
 
-def _on_device(call: Call[Any]) -> Callable[..., Any]:
+def _on_device(call: Op[Any]) -> Callable[..., Any]:
     from kgen import cuda
 
     def run(*operands: Any) -> Any:

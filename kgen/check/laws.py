@@ -13,7 +13,7 @@ from kgen.check.folding import Folder, each, joined
 from kgen.check.samples import Kind
 from kgen.ir.dtypes import FLOAT64, INT64
 from kgen.spec.model import SOLE_FIELD
-from kgen.spec.programs import FoldProgram, Verdict
+from kgen.spec.typed import TypedFold, Verdict
 
 CASES = 128  # of each kind
 COUNT = 8  # elements in each case
@@ -37,19 +37,19 @@ class Breach(NamedTuple):
         return f"{self.only}, {self.law}" if self.only else self.law
 
 
-def verdict(program: FoldProgram, breaches: Sequence[Breach]) -> Verdict:
+def verdict(program: TypedFold, breaches: Sequence[Breach]) -> Verdict:
     for breach in breaches:
         if breach.law != COMMUTATIVE:
             return Verdict(sequential=True, reason=str(breach))
     return Verdict(reason=str(breaches[0])) if breaches else Verdict(commutative=program.spec.commutative)
 
 
-def keeps_infinities(program: FoldProgram) -> bool:
+def keeps_infinities(program: TypedFold) -> bool:
     """Whether no grouping even turns a result that is infinite into NaN."""
     return not breaches(program, tell_overflows=True)
 
 
-def breaches(program: FoldProgram, *, tell_overflows: bool = False) -> list[Breach]:
+def breaches(program: TypedFold, *, tell_overflows: bool = False) -> list[Breach]:
     """Each law that fails, with an example.
 
     States count as equal unless some result can tell them apart, and by default also where both have overflowed.
@@ -95,7 +95,7 @@ def breaches(program: FoldProgram, *, tell_overflows: bool = False) -> list[Brea
     return [*sorted(found.values(), key=lambda breach: bool(breach.only)), *overflow]
 
 
-def _landmarks(program: FoldProgram) -> list[float]:
+def _landmarks(program: TypedFold) -> list[float]:
     """A fold is likeliest to break its laws near its own constants."""
     functions = (program.read, program.init(program.state), program.apply(program.state))
     constants = {float(node.value) for function in functions for node in function.nodes() if node.is_const}
@@ -119,7 +119,7 @@ def _run(folder: Folder, state: Values, lengths: Array) -> Values:
 
 
 def _draws(
-    program: FoldProgram, rng: np.random.Generator, landmarks: Sequence[float]
+    program: TypedFold, rng: np.random.Generator, landmarks: Sequence[float]
 ) -> Iterator[tuple[str, Mapping[str, Array]]]:
     """Elements of each kind, with `Breach.only`. Calls are not held to `ranges`, so some lie outside those."""
     spec, dtype, shape = program.spec, program.dtype.working, (CASES,)

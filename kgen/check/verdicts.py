@@ -2,17 +2,18 @@
 
 import json
 
+from kgen.resources import generator_fingerprint
 from kgen.spec.catalog import Catalog
-from kgen.spec.programs import FoldProgram, Verdict
-from kgen.toolchain import cache, sources
+from kgen.spec.typed import TypedFold, Verdict
+from kgen.toolchain import cache
 
 
-def tested(program: FoldProgram, catalog: Catalog) -> Verdict:
+def tested(program: TypedFold, catalog: Catalog) -> Verdict:
     def test() -> bytes:
         from kgen.check import laws
 
         return json.dumps(laws.verdict(program, laws.breaches(program))).encode()
 
     specs = [file.text for file in catalog.files]
-    name = cache.name_for(f"{program.spec.name}_{program.dtype}", ".json", sources.generator_fingerprint(), *specs)
+    name = cache.name_for(f"{program.spec.name}_{program.dtype}", ".json", generator_fingerprint(), *specs)
     return cache.fetch(name, test, lambda _, text: Verdict(*json.loads(text)))

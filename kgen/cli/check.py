@@ -8,7 +8,7 @@ from typing import NamedTuple
 from kgen.cli.common import Commands, UsageError, add_command, add_filters, chosen_dtypes
 from kgen.cli.specs import open_specs
 from kgen.ir.dtypes import DType
-from kgen.package import call_of
+from kgen.package import op_of
 from kgen.runtime import threads
 from kgen.runtime.library import Library
 from kgen.schedule.kernels import TARGETS, Kernel
@@ -71,7 +71,7 @@ def _examine(library: Library, spec: Computation, dtype: DType, target: str) -> 
             (failures if is_mistake else notes).append(f"{breach}\n{breach.example}")
         kinds += [Kind.NOT_FINITE] * (verdict.sequential or laws.keeps_infinities(program))
     compared = 0
-    for comparison in kernels.compare(call_of(library, spec, promote=False), dtype, kinds, target):
+    for comparison in kernels.compare(op_of(library, spec, promote=False), dtype, kinds, target):
         if comparison.failure:
             return Finding([*failures, comparison.failure], notes, 0, verdict)
         compared += comparison.decided
@@ -86,6 +86,8 @@ def _report(spec: Computation, findings: dict[DType, Finding]) -> bool:
     verdicts = {dtype: finding.verdict for dtype, finding in findings.items() if finding.verdict}
     is_lawful = bool(verdicts) and not any(verdict.sequential or verdict.reason for verdict in verdicts.values())
     laws = "its laws hold, and " * is_lawful
+    if is_lawful and not failed and len(ways := set(verdicts.values())) == 1:
+        laws, verdicts = f"{laws}{ways.pop()}; ", {}
     print(f"{spec.name}: FAILED" if failed else f"{spec.name}: ok; {laws}{compared:,} results agree with NumPy")
     problems: dict[str, tuple[str, list[str]]] = {}
     for dtype, finding in findings.items():

@@ -14,9 +14,9 @@ from kgen.cli.common import UsageError, chosen_dtypes
 from kgen.cli.specs import Specs, users_code
 from kgen.codegen.package import Contents
 from kgen.errors import shorten, unknown
-from kgen.fusion import interfaces, signatures
-from kgen.fusion.function import Fused
-from kgen.fusion.recording import Recording, record
+from kgen.frontend import interfaces, signatures
+from kgen.frontend.fused import Fused
+from kgen.frontend.rehearsal import rehearse
 from kgen.ir import dtypes
 from kgen.runtime import usage
 from kgen.runtime.library import cast_kernel
@@ -32,7 +32,7 @@ class Selection:
         self._specs = specs
         self._kernels: dict[str, Kernel] = {}  # by place, since each trace of a call makes new specs
         self._labels: dict[str, dict[str, None]] = {}  # by target, those that a file's name doesn't tell
-        self._calls: dict[str, tuple[interfaces.Call, Recording]] = {}  # by label, the fused ones on the host
+        self._calls: dict[str, tuple[interfaces.Call, interfaces.Recording | str]] = {}  # by label, with any obstacle
         self.ops: list[Spec] = list(specs.catalog)
         self.functions = list(specs.functions)
 
@@ -51,6 +51,8 @@ class Selection:
         for label in sorted(self._calls, key=lambda label: (len(self._calls[label][0].values), label)):
             call, recording = self._calls[label]
             try:
+                if isinstance(recording, str):
+                    raise interfaces.NoInterfaceError(recording)
                 interface, name = interfaces.of(call, recording, label), recording.steps[0].kernel.name
                 found[name] = interfaces.merged(found[name], interface) if name in found else interface
             except interfaces.NoInterfaceError as error:
@@ -154,12 +156,17 @@ class Selection:
         if name not in functions:
             raise UsageError(unknown("fused function", name, functions))
         advice = f" (in {label}; say what it takes with --add '{name}(float32[8, 64], 0.5)' or the like)"
+        count = len(values) - len(keywords)
+        fused, args, kwargs = functions[name], values[:count], dict(zip(keywords, values[count:], strict=True))
         for rows in (True, False)[: 1 + any_length]:
-            recording = users_code(partial(record, functions[name].function, values, keywords, rows=rows), advice)
-            for step in recording.all_steps:
-                self._add(step.kernel._replace(target=target))
-            if rows and target == "c":
-                self._calls[label] = interfaces.Call(functions[name].function, values, keywords), recording
+            options = fused.options._replace(rows=rows, specialises=False)
+            for kernel, _ in users_code(partial(rehearse, fused, args, kwargs, options), advice).launched:
+                self._add(kernel._replace(target=target, long=False))
+        if target == "c":
+            call = interfaces.Call(functions[name], values, keywords)
+            self._calls[label] = call, (recording := users_code(call.attempted, advice))
+            if not isinstance(recording, str) and len(recording.steps) == 1:
+                self._add(recording.steps[0].kernel)
         self._labels.setdefault(target, {})[label] = None
 
     def _add(self, kernel: Kernel) -> None:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from kgen.cli.common import UsageError
 from kgen.errors import SpecError
-from kgen.fusion.function import Fused
+from kgen.frontend.fused import Fused
 from kgen.spec import catalog, declared, loader, programs
 from kgen.spec.catalog import Catalog
 from kgen.spec.loader import SpecFile

@@ -10,17 +10,22 @@ from kgen.errors import shorten
 from kgen.ir import dtypes
 from kgen.ir.dtypes import DTYPES, DType
 from kgen.runtime import device, foreign, subclasses, tensors
-from kgen.runtime.native import Plan, Status
 
 Array = np.ndarray[Any, Any]
 
 _NUMBERS = frozenset([bool, int, float, *np.sctypeDict.values()])
 _MOST_AXES = 64
+_ZEROS = bytes(16)
 
 
 @lru_cache(maxsize=256)
 def dtype_of(dtype: np.dtype) -> DType:
     return DTYPES[dtype.name]
+
+
+@lru_cache(maxsize=256)
+def known_dtype(dtype: np.dtype) -> DType | None:
+    return DTYPES.get(dtype.name)
 
 
 def check_dtype(op: str, dtype: np.dtype, what: str = "an array of") -> DType:
@@ -112,12 +117,12 @@ def as_target(op: str, value: Any, name: str = "out") -> Any:
     return array
 
 
-def as_targets(op: str, out: Any, count: int) -> list[Any]:
-    """The arrays in an `out=` argument."""
+def as_targets(op: str, out: Any, count: int | None) -> list[Any]:
+    """The arrays in an `out=` argument, of which there must be `count` if that is given."""
     if out is None:
         return []
     given = out if isinstance(out, tuple | list) and any(hasattr(item, "shape") for item in out) else [out]
-    if len(given) != count:
+    if count is not None and len(given) != count:
         raise ValueError(f"{op}: out must hold {count} array{'s' * (count > 1)}, not {len(given)}")
     return [as_target(op, item) for item in given]
 
@@ -132,34 +137,20 @@ def check_shape(op: str, out: Array, shape: tuple[int, ...]) -> None:
         raise ValueError(f"{op}: out has shape {out.shape}, but the result has shape {shape}")
 
 
-def empty_like(lead: Array, dtype: np.dtype) -> Array:
-    """An array that is laid out as `lead` is, so that both are walked in order."""
-    return np.empty(lead.shape, dtype) if 0 in lead.strides else np.empty_like(lead, dtype)
+def empty_like(dtype: np.dtype, lead: Array, *others: Array) -> Array:
+    """An array that is laid out as NumPy lays out a result: as its operands are if they agree, and else in C order."""
+    telling = [x for x in (lead, *others) if 0 not in x.strides]
+    if not telling or len(set(map(_order, telling))) > 1:
+        return np.empty(lead.shape, dtype)
+    return np.empty_like(telling[0], dtype)
 
 
-def returned(results: Sequence[Any], out: Any) -> Any:
-    """What a call returns: the caller's own objects, or new arrays with 0-d ones as scalars."""
-    if out is not None:
-        results = out if isinstance(out, tuple | list) else [out]
-    else:
-        results = [x.owner if type(x) is device.DeviceArray else x if x.ndim else x[()] for x in results]
-    return results[0] if len(results) == 1 else tuple(results)
+def _order(array: Array) -> tuple[int, ...]:
+    return tuple(sorted((d for d in range(array.ndim) if array.shape[d] > 1), key=lambda d: -abs(array.strides[d])))
 
 
-def run(op: str, plan: Plan, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
-    """Runs a plan on arrays that it suits. Outputs that overlap other operands go through new arrays."""
-    operands = (*inputs, *outputs)
-    status = plan.run(operands)
-    if status == Status.NO_TRANSPOSER:
-        for size in {array.itemsize for array in operands}:
-            plan.add_transposer(size)
-        status = plan.run(operands)
-    if status == Status.OVERLAP:
-        apart = [empty_like(out, out.dtype) for out in outputs]
-        run(op, plan, inputs, apart)
-        for out, result in zip(outputs, apart, strict=True):
-            np.copyto(out, result)
-    elif status == Status.NO_MEMORY:
-        raise MemoryError(f"{op}: there is no memory for its workspace")
-    elif status != Status.OK:
-        raise ValueError(f"{op}: an array changed during the call ({Status(status).name})")
+def placeholder(shape: Sequence[int], dtype: np.dtype) -> Array:
+    """An array of zeros that takes no memory, for checks to run on."""
+    return np.ndarray(
+        shape, dtype, _ZEROS if dtype.itemsize <= len(_ZEROS) else bytes(dtype.itemsize), 0, [0] * len(shape)
+    )

@@ -66,6 +66,15 @@ def is_array(value: Any) -> bool:
     return hasattr(type(value), "__cuda_array_interface__") and getattr(value, "is_cuda", True)
 
 
+def library_of(value: Any) -> str | None:
+    """The name of its module, if it is a device array."""
+    if tensors.is_tensor(value):
+        return "torch" if value.is_cuda else None
+    return next(
+        (name for name, kind in _CLASSES.items() if isinstance(value, getattr(sys.modules.get(name), kind, ()))), None
+    )
+
+
 def recognise(op: str, value: Any) -> DeviceArray | None:
     """`value` as a device array, if it is one."""
     if tensors.is_tensor(value):

@@ -1,7 +1,5 @@
 """Other libraries' arrays on the host. None of those libraries is imported here."""
 
-import sys
-from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,40 +16,18 @@ def is_array(value: Any) -> bool:
     return any(hasattr(type(value), name) for name in _PROTOCOLS) or _buffer(value) is not None
 
 
-def has_lazy(values: Iterable[Any]) -> bool:
-    lazy = getattr(sys.modules.get("dask.array"), "Array", ())
-    return any(isinstance(value, lazy) for value in values)
-
-
 def view(op: str, value: Any, *, written: bool = False) -> Array | None:
     """The elements of a tensor, or of anything with DLPack or the buffer protocol. If `written`, they are no copy."""
     if tensors.is_tensor(value):
         return tensors.view(op, value)
     subclasses.check_wrapper(op, value)
     if hasattr(type(value), "__dlpack__"):
-        return _exported(op, value, written)
+        return _through_dlpack(op, value, written)
     buffer = _buffer(value)
     return None if buffer is None else np.asarray(buffer)
 
 
-def like_inputs(result: Any, inputs: Sequence[Any], written: Any) -> Any:
-    """New results are tensors if an input is one. `written` is the caller's `out`, or None."""
-    if written is not None:
-        tensors.note_written(written)
-        return result
-    return mapped(result, tensors.from_array) if any(map(tensors.is_tensor, inputs)) else result
-
-
-def mapped(result: Any, function: Callable[[Any], Any]) -> Any:
-    """What a call has returned, with `function` applied to each array."""
-    if isinstance(result, dict):
-        return {key: mapped(item, function) for key, item in result.items()}
-    if isinstance(result, tuple | list):
-        return getattr(type(result), "_make", type(result))(mapped(item, function) for item in result)
-    return function(result)
-
-
-def _exported(op: str, value: Any, written: bool) -> Array:
+def _through_dlpack(op: str, value: Any, written: bool) -> Array:
     name = type(value).__name__
     try:
         if hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] not in _DLPACK_HOST:

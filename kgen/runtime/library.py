@@ -7,8 +7,6 @@ from contextlib import contextmanager, suppress
 from functools import cache, cached_property, lru_cache
 from typing import Any
 
-import numpy as np
-
 from kgen import manifest
 from kgen.ir.dtypes import DType
 from kgen.runtime import native, usage
@@ -25,7 +23,7 @@ from kgen.toolchain.compiler import Unit
 from kgen.toolchain.errors import BuildError, NoCompilerError
 from kgen.toolchain.sources import Reader
 
-Conversion = tuple[np.dtype, DType]  # an array's dtype, and the kernel's for it
+Conversion = tuple[native.Layout, DType]  # an array's layout, and the kernel's dtype for it
 
 
 class Library:
@@ -54,6 +52,10 @@ class Library:
                 )
         return self._runtime
 
+    @property
+    def has_runtime(self) -> bool:
+        return self._runtime is not None
+
     @cached_property
     def casts(self) -> "Library":
         return Library(catalogs.casts(), self.folder) if self.folder else _casts()
@@ -63,14 +65,14 @@ class Library:
         return self._own_sources(kernel) or sources.rendered(self.catalog, kernel)
 
     def bind(
-        self, kernel: Kernel, inputs: Iterable[Conversion], outputs: Iterable[Conversion], **planned: Any
+        self, kernel: Kernel, inputs: Iterable[Conversion], outputs: Iterable[Conversion], axes: int | None = None
     ) -> native.Binding:
-        """`planned` goes to the binding."""
+        """`axes` is given for a fold, with a bit for each axis of B."""
         if self._runtime is None:
             self._load_with_runtime(kernel)
-        operands = [(given, self._converter(dtype_of(given), wanted)) for given, wanted in inputs]
-        operands += [(given, self._converter(made, dtype_of(given))) for given, made in outputs]
-        return native.Binding(self.address(kernel), operands, **planned)
+        operands = [(given, self._converter(dtype_of(given.dtype), wanted)) for given, wanted in inputs]
+        operands += [(given, self._converter(made, dtype_of(given.dtype))) for given, made in outputs]
+        return native.Binding(self.address(kernel), operands, axes)
 
     def address(self, kernel: Kernel) -> int:
         if kernel not in self._addresses:
@@ -119,6 +121,11 @@ class Library:
         program: FoldProgram = self.program(kernel)
         return program
 
+    @lru_cache(1024)  # noqa: B019 (libraries last as long)
+    def has_positions(self, kernel: Kernel) -> bool:
+        return self.fold_program(kernel).read.uses("index")
+
+    @lru_cache(1024)  # noqa: B019
     def follows_operands(self, spec: Fold) -> bool:
         """Whether the results have the dtype that the op computes in, as sums do and positions don't."""
         samples = [Kernel(spec, dtype) for dtype in (spec.dtypes[0], spec.dtypes[-1])]

@@ -2,9 +2,11 @@
 
 import ctypes
 import os
+import struct
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from enum import IntEnum
+from itertools import chain
 from typing import Any, NamedTuple
 
 import _cffi_backend  # cffi without its C parser, which takes longer to import than all of kgen
@@ -12,7 +14,7 @@ import numpy as np
 
 from kgen.locks import delays_forks
 from kgen.log import log
-from kgen.runtime import threads
+from kgen.runtime import capsules, threads
 from kgen.toolchain import built, cache, compiler, isa
 from kgen.toolchain.compiler import Unit
 from kgen.toolchain.errors import BuildError
@@ -24,15 +26,20 @@ _new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_ob
     ("PyCFunction_NewEx", ctypes.pythonapi)
 )
 
-# As in kgen_python, in numpy.c.
-_INTERPRETER = ("PyEval_SaveThread", "PyEval_RestoreThread", "PyLong_AsVoidPtr", "PyLong_FromLong", "PyBytes_AsString")
+# As in `interpreter`, in python.h. NumPy's functions go by their places in its table.
+_OF_NUMPY = (94, 282)
+_OF_PYTHON = """PyEval_SaveThread PyEval_RestoreThread PyLong_AsVoidPtr PyLong_FromLong PyBytes_AsString Py_IncRef
+    Py_DecRef PyObject_Vectorcall PyObject_RichCompareBool PyErr_ExceptionMatches PyErr_Occurred PyErr_Clear
+    PyErr_CheckSignals"""
+
+MISS = object()  # what `run_first` gives if no executable fits
 
 Entry = Callable[[tuple[Any, ...]], int]  # from a call's operands to its status
 
 # The runtime is compiled by whoever calls first, and it only plans and copies, so it is barely optimised.
 RUNTIME_UNITS = (
     Unit([f"runtime/{name}.c" for name in ("pool", "layout", "tiles", "map", "numpy", "blocks")], ["-Og"]),
-    Unit([f"runtime/{name}.c" for name in ("fold", "reduce", "scan", "row", "diag", "mesh")], ["-Og"]),
+    Unit([f"runtime/{name}.c" for name in ("fold", "reduce", "scan", "row", "diag", "mesh", "executable")], ["-Og"]),
     Unit(["runtime/copy.c", "runtime/indices.c"], ["-O1"]),
 )
 
@@ -123,14 +130,6 @@ def transposer_binary(read: Reader, size: int) -> Binary:
     return Binary(f"transposer{size}", compiler.with_headers(unit.paths, read), [unit])
 
 
-class Methods(NamedTuple):
-    """The addresses of two in numpy.c."""
-
-    run: int  # takes the arrays alone, and trusts them
-    try_run: int  # takes a call's arguments as they came
-    add_transposer: Callable[[int], None]  # for elements of that size
-
-
 class Runtime:
     """The methods in numpy.c, of which a `Binding` makes functions."""
 
@@ -140,14 +139,14 @@ class Runtime:
         def method(name: str) -> int:
             return library.address(f"kgen_numpy_{name}")
 
-        self.map = Methods(method("map"), method("try_map"), self._add_transposer)
-        self.fold = Methods(method("fold"), method("try_fold"), self._add_transposer)
-        self.diag, self.mesh = method("diag"), method("mesh")
+        self.kernel, self.diag, self.mesh = method("kernel"), method("diag"), method("mesh")
+        self.run_first = _new_builtin(method("run_first"), MISS, None)
         _introduce_interpreter(library)
         threads.register_pool(library.symbol("kgen_set_num_threads", "void(*)(int)"))
 
     @delays_forks
-    def _add_transposer(self, size: int) -> None:
+    def add_transposer(self, size: int) -> None:
+        """For elements of that size."""
         transposer = transposer_binary(self._read, size).load(self._package).symbol("kgen_transpose_elements")
         self._library.symbol("kgen_set_transposer", "void(*)(int, void *)")(size, transposer)
 
@@ -163,59 +162,49 @@ def load_runtime(read: Reader, package: str | None) -> Runtime:
 
 def _introduce_interpreter(library: SharedLibrary) -> None:
     sample = (None, np.empty((2, 3, 4), np.int16))
-    array, words = sample[1], _ffi.new("intptr_t[5]")
+    array, words = sample[1], _ffi.new("intptr_t[6]")
     if sys.implementation.name == "cpython" and sys.maxsize > 2**32:
-        functions = [ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value for name in _INTERPRETER]
-        facts = [object.__basicsize__, tuple.__basicsize__, id(np.ndarray), *functions]
+        table = capsules.table(np._core._multiarray_umath._ARRAY_API, None)  # type: ignore[attr-defined]
+        functions = [ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value for name in _OF_PYTHON.split()]
+        facts: list[Any] = [object.__basicsize__, tuple.__basicsize__, id(np.ndarray), id(Exception)]
+        facts += [*(table[place] for place in _OF_NUMPY), *functions]
         library.symbol("kgen_python", "uintptr_t *")[0 : len(facts)] = facts
         library.symbol("kgen_numpy_describe", "void(*)(intptr_t, intptr_t *)")(id(sample), words)
-    if list(words) != [array.__array_interface__["data"][0], array.ndim, id(array.dtype), 0x400, True]:
+    if list(words) != [2, array.__array_interface__["data"][0], array.ndim, id(array.dtype), 0x400, id(np.ndarray)]:
         raise BuildError("kgen cannot read this NumPy's arrays; it needs NumPy 2 on a 64-bit CPython")
 
 
-class _Address(int):
-    """Keeps alive what it points to."""
-
-    kept: list[Any]
+def packed(words: Sequence[int]) -> bytes:
+    return struct.pack(f"{len(words)}q", *words)
 
 
-class Binding:
-    """`binding` in numpy.c. `operands` has each array's dtype and the address of its converter, or 0."""
+def address_of(words: bytes) -> int:
+    return id(words) + bytes.__basicsize__ - 1
 
-    def __init__(
-        self,
-        kernel: int,
-        operands: Sequence[tuple[np.dtype, int]],
-        axes: int = 0,
-        options: Sequence[object] = (),
-        shapes: Sequence[tuple[int, ...]] = (),
-    ) -> None:
-        self._kept: list[Any] = [operands, options]
-        words = [kernel, axes, self._store([*map(id, options), 0])]
-        for k, (dtype, converter) in enumerate(operands):
-            words += [
-                converter,
-                not dtype.isnative,
-                id(dtype),
-                self._store([len(shapes[k]), *shapes[k]]) if shapes else 0,
-            ]
-        self._address = _Address(self._store(words))
-        self._address.kept = self._kept
+
+class Layout(bytes):
+    """`layout` in python.h. With no shape it stands for any, and so does an extent of -1."""
+
+    dtype: np.dtype
+
+    def __new__(cls, dtype: np.dtype, shape: Sequence[int] | None = None) -> "Layout":
+        layout = super().__new__(cls, packed([id(dtype), -1] if shape is None else [id(dtype), len(shape), *shape]))
+        layout.dtype = dtype
+        return layout
+
+
+class Binding(int):
+    """The address of a `binding`, in python.h. `operands` has each array's layout, and its converter's address or 0."""
+
+    kept: object
+
+    def __new__(cls, kernel: int, operands: Sequence[tuple[Layout, int]], axes: int | None = None) -> "Binding":
+        formats = [(converter, not layout.dtype.isnative, address_of(layout)) for layout, converter in operands]
+        words = packed([kernel, axes is not None, (axes or 0) - ((axes or 0) >> 63 << 64), *chain(*formats)])
+        binding = super().__new__(cls, address_of(words))
+        binding.kept = words, operands
+        return binding
 
     def entry(self, method: int) -> Entry:
-        entry: Entry = _new_builtin(method, self._address, None)
+        entry: Entry = _new_builtin(method, self, None)
         return entry
-
-    def _store(self, words: list[int]) -> int:
-        self._kept.append(_ffi.new("uintptr_t[]", words))
-        return int(_ffi.cast("uintptr_t", self._kept[-1]))
-
-
-class Plan:
-    """What a call has come down to, for the next one like it."""
-
-    __slots__ = ("add_transposer", "results", "run", "try_run")
-
-    def __init__(self, methods: Methods, binding: Binding, results: Sequence[np.dtype]) -> None:
-        self.run, self.try_run = binding.entry(methods.run), binding.entry(methods.try_run)
-        self.add_transposer, self.results = methods.add_transposer, results

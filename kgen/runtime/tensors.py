@@ -1,14 +1,14 @@
 """PyTorch's tensors, on the host or on a device. PyTorch is never imported here."""
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from sys import modules
 from typing import Any
 
 import numpy as np
 
 from kgen.ir.dtypes import DTYPES
-from kgen.runtime import subclasses
+from kgen.runtime import capsules, subclasses
 
 Array = np.ndarray[Any, Any]
 
@@ -38,6 +38,26 @@ def tracer() -> str | None:
         return "torch.jit.trace"
     proxies = modules.get("torch.fx.experimental.proxy_tensor")
     return "make_fx" if proxies and proxies.get_innermost_proxy_mode() else None
+
+
+@cache
+def observers() -> tuple[Callable[[], Any], ...]:
+    """Quick calls whose results change when a tracer, a mode or forward-mode differentiation begins."""
+    torch = modules["torch"]
+    level = partial(getattr, torch.autograd.forward_ad, "_current_level")
+    return torch._C._is_tracing, torch._C._len_torch_dispatch_stack, torch._C._len_torch_function_stack, level
+
+
+@cache
+def describer() -> int | None:
+    """The address of the C function in DLPack's exchange interface that describes a tensor, where PyTorch has that."""
+    capsule = getattr(modules["torch"].Tensor, "__dlpack_c_exchange_api__", None)
+    table = capsules.table(capsule, b"dlpack_exchange_api") if type(capsule).__name__ == "PyCapsule" else [0]
+    return int(table[5]) if table[0] & 0xFFFFFFFF == 1 else None  # that is its major version
+
+
+def is_unobserved() -> bool:
+    return [observer() for observer in observers()] == [False, 0, 0, -1]
 
 
 def needs_grad(tensor: Any) -> bool:
@@ -84,11 +104,15 @@ def check_writable(op: str, tensor: Any, name: str) -> None:
         raise ValueError(f"{op}: {name} is an inference tensor, which can be written to only in inference mode")
 
 
-def note_written(written: Any) -> None:
-    """Lets autograd see that the tensors in an `out=` have changed."""
-    for target in written if isinstance(written, tuple | list) else [written]:
-        if is_tensor(target) and not target.is_inference():
-            modules["torch"].autograd.graph.increment_version(target)
+def note_written(tensor: Any) -> None:
+    """Lets autograd see that it has changed."""
+    if not tensor.is_inference():
+        modules["torch"].autograd.graph.increment_version(tensor)
+
+
+def prepare_write(op: str, tensor: Any) -> None:
+    check_writable(op, tensor, "the tensor")
+    note_written(tensor)
 
 
 class Exposed:
@@ -113,19 +137,13 @@ def view(op: str, tensor: Any) -> Array:
     return array.view(dtype) if dtype.kind == "V" else array
 
 
-def owner_of(array: Any) -> Any:
-    """The tensor whose memory a host or a device array has, or None."""
-    while isinstance(array, np.ndarray):
-        array = array.base
-    owner = getattr(array, "owner", None)
-    return owner if is_tensor(owner) else None
-
-
 def from_array(result: Any) -> Any:
     """A new array or NumPy scalar as a tensor, and anything else as it is."""
     if not isinstance(result, np.ndarray | np.generic):
         return result
     torch, array = modules["torch"], np.asarray(result)
+    if not array.flags.writeable or min(array.strides, default=0) < 0:  # a tensor can be neither
+        array = array.copy()
     is_bfloat16 = array.dtype.kind == "V"
     return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16) if is_bfloat16 else torch.from_numpy(array)
 

@@ -21,6 +21,10 @@ class Use(NamedTuple):
     label: str  # of a kernel, or a call of a fused function
 
 
+def is_on() -> bool:
+    return bool(_PATH)
+
+
 def note(file: str, target: str, label: str) -> None:
     """Adds to the trace at once, so that it is whole however the process ends."""
     if not _PATH:

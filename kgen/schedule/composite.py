@@ -25,6 +25,10 @@ class MapOfGraph(MapProgram):
     def __init__(self, inputs: Mapping[str, DType], function: Function) -> None:
         self.inputs, self.function, self.outputs = dict(inputs), function, function.dtypes
 
+    @property
+    def needs_rounded(self) -> set[str]:
+        return set()
+
 
 class FoldOfGraphs(FoldProgram):
     """The members' states side by side. `results` are expressions of their outputs."""

@@ -1,85 +1,20 @@
-"""A spec for one dtype, as typed graphs. Making one finds the mistakes in its expressions."""
+"""The programs that kernels are made from: typed graphs, and the liberties that may be taken with them."""
 
 import os
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from kgen import resources
-from kgen.errors import SpecError
-from kgen.ir import dtypes
-from kgen.ir.dtypes import INT64, WEAK_INT, DType
+from kgen.ir.dtypes import DType
 from kgen.ir.primitives import EXACT
-from kgen.ir.scalar import Function, Graph, Node, walk
+from kgen.ir.scalar import walk
 from kgen.spec.catalog import Catalog
-from kgen.spec.fields import MAX_OPERANDS
-from kgen.spec.model import SOLE_FIELD, Computation, Elemwise, Expression, Fold, Scan, Spec
+from kgen.spec.model import Elemwise, Fold, Spec
+from kgen.spec.typed import Program, State, TypedFold, Verdict
 
-State = Mapping[str, DType]
-
-
-class Verdict(NamedTuple):
-    """How a fold's kernels may take its elements."""
-
-    sequential: bool = False  # one at a time, in order; else in any grouping
-    commutative: bool = False
-    reason: str = ""  # why it has less freedom than its spec claims
-
-    def __str__(self) -> str:
-        way = "in order" if self.sequential else "in parallel" + ", never swapping a and b" * (not self.commutative)
-        return f"it runs {way}" + f", since {self.reason}" * bool(self.reason)
-
-
-class Program:
-    """`stored` gives the dtype of each argument in memory, where that isn't `dtype`."""
-
-    def __init__(self, catalog: Catalog, spec: Computation, dtype: DType, stored: Sequence[DType] = ()) -> None:
-        self.graph = Graph()
-        self.inputs = dict(zip(spec.args, stored or [dtype] * len(spec.args), strict=True))
-        self._catalog, self._spec, self._dtype = catalog, spec, dtype
-        self._leaves = {name: self.graph.input(name, kind) for name, kind in self.inputs.items()}
-
-    @property
-    def needs_rounded(self) -> set[str]:
-        """The 16-bit arguments that it jumps on as they come. A fused function has to round those for it."""
-        return {name for name, leaf in self._leaves.items() if leaf in self.graph.taken_as_rounded}
-
-    def _function(
-        self,
-        key: str,
-        expressions: Mapping[str, Expression],
-        values: dict[str, Node],
-        state: State | None = None,
-    ) -> Function:
-        """The expressions under one key of the spec. Given a `state`, they are its fields."""
-        spec, results = self._spec, {}
-        self.graph.start_function()
-        scope = self._catalog.scope(spec, self.graph, self._dtype, values)
-        for name, expression in expressions.items():
-            try:
-                text = expression[self._dtype]
-                results[name] = self._fit(scope.evaluate(text), state[name]) if state else scope.result(text)
-            except SpecError as error:
-                field = key if name == SOLE_FIELD or key in ("expr", "write") else f"{key}.{name}"
-                problem = f"{error.problem} (for {self._dtype})"
-                raise SpecError(problem, spec.file, spec.table, error.field or field) from None
-        return Function(results, scope.names)
-
-    def _fit(self, node: Node, dtype: DType) -> Node:
-        literal_fits = node.dtype.is_weak and (dtype.is_float or not node.dtype.is_float)
-        if not literal_fits and not dtypes.can_cast(node.dtype, dtype):
-            raise SpecError(f"it gives {node.dtype}, but read makes the field {dtype}")
-        return self.graph.cast(node, dtype)
-
-    def _outputs(self, key: str, expressions: Sequence[Expression]) -> dict[str, Expression]:
-        spec = self._spec
-        if len(spec.args) + len(expressions) > MAX_OPERANDS:
-            problem = f"an op may have at most {MAX_OPERANDS} arguments and outputs together"
-            raise SpecError(problem, spec.file, spec.table, key)
-        if len(expressions) == 1:
-            return {"out": expressions[0]}
-        return {f"out{number}": expression for number, expression in enumerate(expressions)}
+__all__ = ["FoldProgram", "MapProgram", "Program", "State", "Verdict", "check", "program_of"]
 
 
 class MapProgram(Program):
@@ -106,39 +41,11 @@ class MapProgram(Program):
         return {leaf.value: side for leaf, side in bounds.items() if leaf.op == "input" and uses[leaf] == 1}
 
 
-class FoldProgram(Program):
-    """`init`, `apply` and `write` take the state's dtypes, since a kernel may hold it in others."""
-
-    def __init__(self, catalog: Catalog, spec: Fold, dtype: DType, stored: Sequence[DType] = ()) -> None:
-        super().__init__(catalog, spec, dtype, stored)
-        self.spec, self.dtype = spec, dtype
-        self.index = self.graph.input("index", INT64)
-        self._count = self.graph.uniform("count", WEAK_INT)
-        elements = {name: self.graph.cast(leaf, dtype) for name, leaf in self._leaves.items()}
-        values = elements | {"index": self.index, "count": self._count}
-        self.read = self._function("read", {name: spec.read[name] for name in spec.init}, values)
-        self.state = self.read.dtypes
-        if any(kind.working != kind for kind in self.state.values()):
-            self._find_unrounded_fields()
-        self.outputs = self._write(self.state).dtypes
+class FoldProgram(TypedFold):
+    """A fold, with the verdict on its laws."""
 
     def __reduce__(self) -> Any:
         return _unpickled, (self._catalog, self.spec.name, self.dtype, tuple(self.inputs.values()))
-
-    def _find_unrounded_fields(self) -> None:
-        """A 16-bit field holds more bits, unless `read` and `apply` only ever pick values that have been rounded."""
-        graph, known = self.graph, -1
-        while known < (known := len(graph.unrounded)):
-            for function in (self.init(self.state), self.read, self.apply(self.state)):
-                for name, node in function.results.items():
-                    if node.dtype.working != node.dtype and not graph.is_rounded(node, node.dtype):
-                        graph.unrounded.update(graph.input(f"{side}.{name}", node.dtype) for side in "ab")
-
-    @property
-    def needs_rounded(self) -> set[str]:
-        jumped_on = {leaf.value for leaf in self.graph.taken_as_rounded - self.graph.unrounded}
-        fields = [node for name, node in self.read.results.items() if {f"a.{name}", f"b.{name}"} & jumped_on]
-        return (jumped_on | {node.value for node in walk(fields) if node.op == "input"}) & self.inputs.keys()
 
     @cached_property
     def verdict(self) -> Verdict:
@@ -160,65 +67,6 @@ class FoldProgram(Program):
     def sequential(self) -> bool:
         return self.verdict.sequential
 
-    def read_as(self, state: State) -> Function:
-        results, names = self.read
-        return Function({name: self.graph.cast(node, state[name]) for name, node in results.items()}, names)
-
-    def init(self, state: State) -> Function:
-        return self._function("init", self.spec.init, {}, state)
-
-    def apply(self, state: State) -> Function:
-        return self._rounding(self._apply, state)
-
-    def _apply(self, state: State) -> Function:
-        values = {
-            f"{side}.{name}": self.graph.input(f"{side}.{name}", dtype)
-            for side in "ab"
-            for name, dtype in state.items()
-        }
-        if len(state) == 1:
-            values |= dict(zip("ab", values.values(), strict=True))
-        return self._function("apply", {name: self.spec.apply[name] for name in state}, values, state)
-
-    def write(self, state: State) -> Function:
-        results, names = self._rounding(self._write, state)
-        return Function({k: self.graph.cast(results[k], v) for k, v in self.outputs.items()}, names)
-
-    def _write(self, state: State) -> Function:
-        values = {"count": self._count} | ({"index": self.index} if isinstance(self.spec, Scan) else {})
-        for name, dtype in state.items():
-            field = self.graph.input(f"a.{name}", dtype)
-            values[name] = self.graph.cast(field, dtypes.promote(dtype, self.state[name]))
-        return self._function("write", self._outputs("write", self.spec.write), values)
-
-    def _rounding(self, build: Callable[[State], Function], state: State) -> Function:
-        """A 16-bit field that is carried in a wider dtype is still rounded before anything that jumps on it."""
-        own = {name: kind if kind.working != kind else state[name] for name, kind in self.state.items()}
-        narrow = build(own) if own != state and self.spec.carry else None
-        if not (narrow and any(node.op == "cast" and node.dtype.working != node.dtype for node in narrow.nodes())):
-            return build(state)
-        leaves = {f"{side}.{name}": self.graph.input(f"{side}.{name}", state[name]) for side in "ab" for name in state}
-        return self.graph.adopted(narrow, leaves, held=next(state[name] for name in own if own[name] != state[name]))
-
-    @property
-    def carried_state(self) -> State:
-        """The state in which blocks are combined."""
-        carry = self.spec.carry
-        return {name: carry if carry and own.is_float else own for name, own in self.state.items()}
-
-    @cached_property
-    def float_sums(self) -> list[str]:
-        """The fields that `apply` just adds up, and whose sums no other field depends on."""
-        results = self.apply(self.state).results
-        return [
-            name
-            for name, total in results.items()
-            if total.op == "+"
-            and total.dtype.is_float
-            and {arg.value for arg in total.args} == {f"a.{name}", f"b.{name}"}
-            and total not in walk(node for other, node in results.items() if other != name)
-        ]
-
     @property
     def square_sums(self) -> list[str]:
         """Those to which a kernel may add squares without rounding them first.
@@ -236,11 +84,6 @@ class FoldProgram(Program):
         summed = {leaf for name in sums for leaf in results[name].args}
         rounding = (n.args and n.dtype.is_float and n.op not in (*EXACT, "where") for n in walk(others))
         return bool(sums) and not self.sequential and summed.isdisjoint(walk(others)) and not any(rounding)
-
-    @property
-    def carries(self) -> bool:
-        """Whether long folds go in blocks."""
-        return bool(self.spec.carry) and any(dtype.is_float for dtype in self.state.values())
 
 
 @lru_cache(4096)

@@ -2,12 +2,14 @@
 
 import os
 from collections.abc import Callable
-from functools import cache
 
 from kgen import resources
+from kgen.resources import generator_fingerprint
 from kgen.schedule.kernels import Kernel
 from kgen.spec.catalog import Catalog
 from kgen.toolchain.compiler import with_headers
+
+__all__ = ["Reader", "folder_reader", "generator_fingerprint", "read_installed", "rendered"]
 
 Reader = Callable[[str], str | None]  # from a path in a target's folder to its text, if there is such a file
 
@@ -39,16 +41,3 @@ def rendered(catalog: Catalog, kernel: Kernel) -> dict[str, str]:
     return with_headers(
         [kernel.path], lambda path: text if path == kernel.path else read_installed(path, kernel.target)
     )
-
-
-@cache
-def generator_fingerprint() -> str:
-    """Stands for all that rendering depends on besides a user's specs, so that a hit needs no rendering."""
-    import hashlib
-
-    digest = hashlib.sha256()
-    code = [os.path.join(resources.PACKAGE, part) for part in ("ir", "spec", "schedule", "codegen", "check")]
-    for folder in (*code, resources.TEMPLATES):
-        for path in resources.files_under(folder):
-            digest.update(f"{path}\0{resources.read_text(folder, path)}\0".encode())
-    return digest.hexdigest()

@@ -1,4 +1,4 @@
-"""What cannot be traced is an error that points at the user's line and names a way out."""
+"""With `strict=True`, what is no kernel is an error that points at the user's line. Without, it runs."""
 
 import math
 import re
@@ -9,74 +9,67 @@ import pytest
 import kgen
 from kgen import ops
 
-X = np.ones((3, 4))
+X = np.arange(12.0).reshape(3, 4)
 
 
 def assigns(x):
     y = x * 2
-    y[x > 0] = 0
-
-
-def writes_to_its_argument(x):
-    x += 1
-
-
-def writes_to_a_view(x):
-    y = x * 2
-    return np.negative(y.T, out=y.T)
+    y[x > 3] = 0
+    return y
 
 
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (lambda x: x if x.sum() > 0 else -x, "cannot branch on an array's values.*np.where"),
-        (lambda x: max(x, 0), "np.maximum for max"),
-        (lambda x: np.sort(x), "no kernel for np.sort; do that outside"),
+        (lambda x: x if x.sum() > 0 else -x, "a branch needs an array's values"),
+        (lambda x: np.sort(x), "no kernel for sort; do that outside"),
         (lambda x: x @ x.T, "no kernel for matmul"),
-        (lambda x: x.tolist(), r"no kernel for \.tolist"),
+        (lambda x: x.tolist(), r"\.tolist needs an array's values"),
         (lambda x: np.subtract.reduce(x), r"no kernel for subtract\.reduce"),
-        (lambda x: np.exp(x, where=x > 0, out=None), "exp with where; use np.where"),
-        (lambda x: x.var(correction=1), "np.var cannot be traced with these arguments.*correction"),
-        (lambda x: math.sqrt(x.sum()), "needs an array's values"),
-        (lambda x: np.asarray(x), "needs an array's values"),
-        (lambda x: sum(x), "Python loops over an array; use a reduction"),
-        (lambda x: x[1:], "slice the array before the call"),
-        (lambda x: x[x > 0], "used as an index; use np.where"),
-        (lambda x: x.sum(x.argmax()), "an option is an array"),
+        (lambda x: x.var(ddof=0, mean=x.mean(keepdims=True)), "no kernel for var with these arguments.*mean"),
+        (lambda x: math.sqrt(x.sum()), r"float\(\) needs an array's values"),
+        (lambda x: np.float32(x), "needs an array's own memory"),
+        (lambda x: x[x > 0], "picks some of the elements"),
+        (lambda x: x.sum(x.argmin()), "an option or a list holds an array"),
+        (lambda x: x * 1j, "an array meets a complex"),
         (lambda x: ops.diag(x), "diag cannot be fused"),
-        (assigns, r"write y = np.where\(mask, new, y\)"),
-        (writes_to_its_argument, "writes to an argument.*out="),
-        (writes_to_a_view, "a view"),
+        (assigns, "assigns to some of the elements"),
     ],
 )
-def test_the_error_has_the_line(function, message):
+def test_a_strict_error_has_the_line(function, message):
     with pytest.raises(kgen.TraceError, match=message) as caught:
-        kgen.fuse(function)(X)
+        kgen.fuse(strict=True)(function)(X)
     file, line, text = re.fullmatch(r"(.*?):(\d+): in .*\n +(.*)", str(caught.value)).groups()
-    assert file == __file__
-    assert int(line) - function.__code__.co_firstlineno == {
-        assigns: 2,
-        writes_to_its_argument: 1,
-        writes_to_a_view: 2,
-    }.get(function, 0)
-    assert "x" in text or "y" in text
+    assert (file, int(line) - function.__code__.co_firstlineno) == (__file__, 2 * (function is assigns))
+    assert "x" in text
+    fused = kgen.fuse(function)
+    for _ in range(3):
+        np.testing.assert_array_equal(fused(X), function(X), strict=True)
+
+
+def test_strict_takes_constants_however_they_are_made():
+    table = np.array([4.0, 1, 3, 2])
+
+    def function(x):
+        return x * np.sort(table)[::-1] + np.linspace(0, 3, 4) * float(table[0])
+
+    np.testing.assert_array_equal(kgen.fuse(function, strict=True)(X), function(X))
+
+
+def test_strict_says_what_it_cannot_see_into():
+    with pytest.raises(kgen.TraceError, match=r"test_fuse_errors.py:\d+: .*since it can get at id"):
+        kgen.fuse(lambda x: x + bool(id(x)), strict=True)(X)
 
 
 def test_other_mistakes():
-    with pytest.raises(kgen.TraceError, match="returns None; return an array"):
-        kgen.fuse(lambda x: None)(X)
-    with pytest.raises(TypeError, match="has a parameter `out`"):
-        kgen.fuse(lambda x, out: x)
     with pytest.raises(TypeError, match="expected a function"):
         kgen.fuse(3)
-    with pytest.raises(TypeError, match="pass each array as an argument of its own"):
-        kgen.fuse(lambda pair: pair[0])((X, X))
-    with pytest.raises(TypeError, match="dtype complex128"):
-        kgen.fuse(lambda x: x * 1j)(X)
     with pytest.raises(np.exceptions.AxisError):
         kgen.fuse(lambda x: x.sum(2))(X)
     with pytest.raises(TypeError, match="missing 1 required positional argument: 'y'"):
         kgen.fuse(lambda x, y: x)(X)
+    with pytest.raises(AttributeError, match="no attribute 'softmax'"):
+        kgen.fuse(lambda x: x.softmax(0))(X)
 
 
 @pytest.mark.parametrize(
@@ -90,15 +83,9 @@ def test_other_mistakes():
     ],
 )
 def test_where_and_initial_are_refused_as_numpy_refuses_them(function, error, message):
-    with pytest.raises(error):
+    with pytest.raises(error) as plain:
         function(X)
-    with pytest.raises(error, match=message):
+    with pytest.raises(error, match=re.escape(str(plain.value))):
         kgen.fuse(function)(X)
-
-
-def test_a_value_that_outlives_its_trace():
-    kept = []
-    kgen.fuse(lambda x: kept.append(x) or x)(X)
-    for function in (lambda x: x + kept[0], lambda x: kept[0]):
-        with pytest.raises(kgen.TraceError, match="from another call"):
-            kgen.fuse(function)(X)
+    with pytest.raises(error, match=message):
+        kgen.fuse(function, strict=True)(X)

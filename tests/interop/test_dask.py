@@ -243,3 +243,24 @@ if __name__ == "__main__":
 """)
     done = python("app.py", cwd=tmp_path, KGEN_CACHE_DIR=tmp_path / "cache")
     assert done.stdout == "False\n[True, True]\n[True, True, True, True, True]\n", done.stderr
+
+
+def test_a_fused_function_takes_its_numbers_when_it_is_called():
+    names, weights, lazy = {"k": 0}, np.ones(4), []
+    fused = kgen.fuse(lambda x: x * names["k"] * weights)
+    for names["k"] in (1, 2, 3):
+        lazy.append(fused(da.ones(4, chunks=2)))
+    weights *= 5
+    assert [each.compute()[0] for each in lazy] == [1, 2, 3]
+
+
+def test_dask_does_the_library_steps():
+    def function(x):
+        y = np.concatenate([x[1:] * 2, x[:1]]) @ x.T
+        y += 1
+        return y - y.max(0) if x.sum() > 0 else y
+
+    x = np.arange(12.0).reshape(4, 3)
+    lazy = kgen.fuse(function)(da.from_array(x, chunks=2))
+    assert isinstance(lazy, da.Array)
+    np.testing.assert_array_equal(lazy.compute(), function(x))

@@ -169,6 +169,38 @@ def test_a_call_is_replayed_on_other_arrays(device_library, planned):
     assert planned == []
 
 
+def test_a_changing_number_and_a_captured_array_need_no_new_plan(device_library, planned):
+    make, *_ = device_library
+    x, weights = make(X), make(X[0])
+    fused = kgen.fuse(lambda x, t: (x * weights + t).sum(1) * (1 - t))
+    for t in (0.5, 2.0, -3.0):
+        planned.clear()
+        assert_same(to_host(fused(x, t)), (X * X[0] + t).sum(1) * (1 - t))
+        assert_same(to_host(ops.add(x, t)), X + t)
+    assert planned == []
+
+
+def test_a_fused_function_views_writes_and_branches_on_the_device():
+    def function(x):
+        x[1:, ::2] += x[:-1, ::2] * 2
+        x[0] = 7
+        y = (x * 2).T
+        y -= 1
+        return (y if y.max() > 0 else -y)[::-1].reshape(-1)[2:5] * float(x[1, 0]), x[-1]
+
+    fused, host, x = kgen.fuse(function), X.copy(), to_device(X)
+    for _ in range(3):
+        for actual, expected in zip(fused(x), function(host), strict=True):
+            assert_same(to_host(actual), expected)
+        assert_same(to_host(x), host)
+
+
+@pytest.mark.parametrize("function", [lambda x: np.median(x), lambda x: x[x > 0], lambda x: np.float32(x)])
+def test_a_step_that_the_library_lacks_is_not_done_on_the_host(function):
+    with pytest.raises(kgen.TraceError, match="device"):
+        kgen.fuse(function)(to_device(X))
+
+
 def test_a_replay_notices_how_its_arrays_share_memory():
     size, starts = 40_000, (0, 1, 4, 39_996, 40_000, 80_000)
     for a, b, c in itertools.product(starts, repeat=3):

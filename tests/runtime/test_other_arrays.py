@@ -32,9 +32,7 @@ def ways_in(x):
         lambda: ops.mesh_indexing(plain, {0: x}),
         lambda: ops.set_mesh_indexing(plain, x, {0: [0, 1]}),
         lambda: ops.incr_mesh_indexing(x, 0, {0: [0]}),
-        lambda: square(x),
         lambda: square(plain, out=x),
-        lambda: kgen.fuse(lambda a: a + x)(plain),
     ]
 
 
@@ -99,6 +97,17 @@ def test_one_with_arithmetic_of_its_own_is_refused(make):
     for call in ways_in(make(np.array([0, 1]))):
         with pytest.raises(TypeError, match=r"cannot take a \w+, whose own \w+ may change what arithmetic means"):
             call()
+
+
+@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
+@pytest.mark.parametrize("make", [quantity, np.ma.masked_less_equal, matrix, inherited])
+def test_a_fused_function_gives_its_own_answer(make):
+    plain = np.array([[3, 5], [6, 1]])
+    x = make(plain, 1) if make is np.ma.masked_less_equal else make(plain)
+    for function in (lambda a: a * a + a * a, lambda a: (a * x + a * x).sum(0)):
+        fused = kgen.fuse(function)
+        for given in (plain, plain, x, x):
+            assert repr(fused(given)) == repr(function(given))
 
 
 def test_a_plain_subclass_is_taken(tmp_path):

@@ -184,7 +184,7 @@ def test_a_tensor_that_is_more_or_less_than_its_memory(device, calls):
 def test_first_calls_inside_torch_compile():
     program = """
 import torch
-centred = kgen.fuse(lambda x: x - x.var())
+centred = kgen.fuse(lambda x: x - x.var(axis=0))
 def model(x):
     y = ops.cumsum(ops.exp(x.sin())) + centred(x * 2)
     return ops.diag(ops.mesh_indexing(y, {0: [2, 0]})).cos() + torch.from_numpy(ops.exp(x[:2].numpy()))
@@ -192,3 +192,27 @@ compiled = torch.compile(model, backend="aot_eager")
 print(*(torch.equal(compiled(x), model(x)) for x in map(torch.randn, (3, 3, 5))))
 """
     assert output_of(program) == "True True True"
+
+
+def test_a_fused_function_on_tensors_has_numpys_meaning():
+    def function(state, x):
+        x[0] += 1
+        state["h"] = np.sort(state["h"] @ x.T)
+        return x, x[1:], x.max(0), x.var(axis=0)
+
+    fused, x = kgen.fuse(function), torch.arange(9.0).reshape(3, 3)
+    state, host = {"h": torch.ones(3, 3)}, ({"h": np.ones((3, 3), "f4")}, x.numpy().copy())
+    for _ in range(3):
+        version, results = x._version, fused(state, x)
+        for actual, expected in zip([*results, state["h"]], [*function(*host), host[0]["h"]], strict=True):
+            torch.testing.assert_close(actual, torch.from_numpy(expected))
+        assert results[0] is x
+        assert (results[1].data_ptr(), x._version > version) == (x[1].data_ptr(), True)
+
+
+@pytest.mark.parametrize(
+    "text", ["x.softmax(-1)", "x.sum(dim=0)", "x.transpose(0, 1)", "x.var(-1)", "x.std()", "torch.exp(x)"]
+)
+def test_pytorchs_spellings_are_refused(text):
+    with pytest.raises(kgen.TraceError, match=r"PyTorch's.*NumPy's meaning"):
+        kgen.fuse(eval(f"lambda x: {text}"))(torch.ones(2, 2))

@@ -9,7 +9,7 @@ from samples import assert_same, disguise
 import kgen
 from kgen.check import laws
 from kgen.cli import main
-from kgen.fusion.folds import numpy_specs, program_named
+from kgen.frontend.numpy.folds import numpy_specs, program_named
 from kgen.ir.dtypes import DTYPES
 from kgen.spec import catalog
 from kgen.spec.catalog import Catalog

@@ -5,22 +5,11 @@ from contextlib import contextmanager
 from typing import Any
 
 from kgen.runtime.arrays import dtype_of
-from kgen.runtime.cuda.queue import Queue, open_queue
+from kgen.runtime.cuda.queue import Queue
 from kgen.runtime.device import DeviceArray
 from kgen.runtime.library import Library, cast_kernel
 from kgen.schedule import launches, layouts
 from kgen.schedule.kernels import Kernel
-
-
-def run(
-    library: Library, kernel: Kernel, inputs: Sequence[Any], targets: Sequence[DeviceArray], shape: tuple[int, ...]
-) -> list[DeviceArray]:
-    """`inputs` are device arrays, and 0-d arrays on the host."""
-    with open_queue(kernel.spec.name, library, [*inputs, *targets]) as queue:
-        made = library.map_program(kernel).outputs.values()
-        results = list(targets) or [queue.result(shape, dtype.numpy) for dtype in made]
-        enqueue(queue, library, kernel, inputs, results)
-    return results
 
 
 def enqueue(

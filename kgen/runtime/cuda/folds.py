@@ -8,30 +8,14 @@ import numpy as np
 from kgen.ir import shapes
 from kgen.runtime.arrays import dtype_of
 from kgen.runtime.cuda.elemwise import apart
-from kgen.runtime.cuda.queue import Queue, open_queue
-from kgen.runtime.device import DeviceArray, dense_strides
+from kgen.runtime.cuda.queue import Queue
+from kgen.runtime.device import DeviceArray
 from kgen.runtime.library import Library
 from kgen.schedule import launches, layouts
 from kgen.schedule.kernels import Kernel
 from kgen.spec.model import Reduce, Row
 
 _FEW_COLUMNS = 8  # too few to fill a memory transaction
-
-
-def run(
-    library: Library,
-    kernel: Kernel,
-    axes: int,
-    inputs: Sequence[Any],
-    targets: Sequence[DeviceArray],
-    shape: tuple[int, ...],
-    dtypes: Sequence[np.dtype],
-) -> list[DeviceArray]:
-    """`axes` has a bit for each axis of B. `shape` and `dtypes` are those of the results."""
-    with open_queue(kernel.spec.name, library, [*inputs, *targets]) as queue:
-        results = list(targets) or [queue.result(shape, dtype) for dtype in dtypes]
-        enqueue(queue, library, kernel, axes, inputs, results)
-    return results
 
 
 def enqueue(
@@ -47,7 +31,7 @@ def _launch(
 ) -> None:
     shape, program = shapes.broadcast(queue.op, [x.shape for x in inputs]), library.program(kernel)
     reduces, is_row = isinstance(kernel.spec, Reduce), isinstance(kernel.spec, Row)
-    operands = [*inputs, *(_lined_up(out, shape, mask * reduces) for out in outputs)]
+    operands = [*inputs, *(_lined_up(out, shape, mask) for out in outputs)]
     memory, lead = [dtype_of(x.dtype) for x in operands], max(range(len(inputs)), key=lambda k: len(inputs[k].span))
     every = layouts.line_up(shape, operands)
     slots = layouts.in_memory_order((axis for d, axis in enumerate(every) if not mask >> d & 1), lead)
@@ -100,11 +84,9 @@ def _with_workspace(
 
 
 def _lined_up(out: DeviceArray, shape: tuple[int, ...], dropped: int) -> DeviceArray:
-    """An output with the inputs' axes: a reduction's may lack those of B, and a scan's may be flat."""
+    """An output with the inputs' axes: it may lack those of B."""
     if out.ndim == len(shape):
         return out
-    if not dropped:
-        return out.viewed(shape, dense_strides(shape, out.strides[0]))
     kept = zip(out.shape, out.strides, strict=True)
     extents, strides = zip(*((1, 0) if dropped >> d & 1 else next(kept) for d in range(len(shape))), strict=True)
     return out.viewed(extents, strides)

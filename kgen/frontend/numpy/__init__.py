@@ -1,0 +1,1 @@
+"""What NumPy's functions mean, as tensor graphs."""

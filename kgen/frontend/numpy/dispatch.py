@@ -1,0 +1,128 @@
+"""From a call of any of NumPy's functions, operators or methods to a tensor."""
+
+import inspect
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kgen.frontend.numpy import functions, reductions, ufuncs, values, views
+from kgen.frontend.numpy.values import NoKernelError
+from kgen.ir import dtypes
+from kgen.ir.symbols import Symbols
+from kgen.ir.tensor import Tensor
+
+_BINARY = {
+    "add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.true_divide, "floordiv": np.floor_divide,
+    "mod": np.remainder, "pow": np.power, "lshift": np.left_shift, "rshift": np.right_shift, "and": np.bitwise_and,
+    "or": np.bitwise_or, "xor": np.bitwise_xor, "matmul": np.matmul,
+}  # fmt: skip
+_OTHERS = {
+    "lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal, "eq": np.equal, "ne": np.not_equal,
+    "neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert,
+}  # fmt: skip
+BINARY, OTHERS = tuple(_BINARY), tuple(_OTHERS)  # the names of Python's operators
+UFUNCS = {getattr(operator, f"__{name}__"): ufunc for name, ufunc in (_BINARY | _OTHERS).items()}
+IN_PLACE = {getattr(operator, f"__i{name}__"): getattr(operator, f"__{name}__") for name in _BINARY}
+
+_DEFAULTS = {"out": None, "where": True, "order": "C", "casting": "same_kind", "subok": True, "dtype": None}
+_GIVE_ARRAYS = (
+    np.where,
+    np.copy,
+    np.array,
+    np.asarray,
+    np.full_like,
+    np.zeros_like,
+    np.ones_like,
+)  # where others give scalars
+
+
+class Method(NamedTuple):
+    """An array's method, or with `is_property` its attribute, as a function."""
+
+    name: str
+    is_property: bool = False
+
+    def __call__(self, array: Any, /, *args: Any, **kwargs: Any) -> Any:
+        found = getattr(array, self.name)
+        return found if self.is_property else found(*args, **kwargs)
+
+
+class Lowered(NamedTuple):
+    result: Tensor
+    is_view: bool = False  # of the first argument
+    is_scalar: bool | None = True  # if it has no axes; None if that is as for the first argument
+    where: Any = True  # the result counts
+    check: Tensor | None = None  # if that is true, an integer has been raised to a negative power
+
+
+def function_of(given: Any) -> Any:
+    """NumPy's function for a method."""
+    return getattr(np, given.name, None) if type(given) is Method and not given.is_property else given
+
+
+def lower(symbols: Symbols, given: Any, args: Sequence[Any], kwargs: Mapping[str, Any], out: Tensor | None) -> Lowered:
+    """`kwargs` lack `out`, to which the caller writes the result."""
+    function, options = function_of(given), {key: x for key, x in kwargs.items() if not _is_default(key, x)}
+    ufunc, owner = UFUNCS.get(function, function), getattr(function, "__self__", None)
+    if isinstance(ufunc, np.ufunc) and type(given) is not Method:
+        return _elementwise(symbols, function, ufunc, args, options, out)
+    if isinstance(owner, np.ufunc):
+        rule, options = reductions.METHODS.get((owner, function.__name__)), {"axis": 0} | options
+    else:
+        rule = functions.FUNCTIONS.get(function) or views.FUNCTIONS.get(function)
+    if not rule or not args or (function is np.asarray and "order" in kwargs):
+        raise NoKernelError(f"kgen has no kernel for {name_of(given)}")
+    if isinstance(owner, np.ufunc) and function.__name__ == "accumulate" and (args[1:] or [options["axis"]])[0] is None:
+        raise NoKernelError("it has no axis")
+    first = values.as_tensor(symbols, args[0])
+    if out and rule in reductions.WIDENED_BY_OUT and len(args) < 3 and "dtype" not in options:
+        wider = dtypes.promote(first.dtype, out.dtype)
+        options |= {"dtype": wider.numpy} if wider.is_float and wider != first.dtype else {}
+    result = _call(name_of(given), rule, [first, *args[1:]], options)
+    if function in views.FUNCTIONS:
+        return Lowered(result, is_view=True, is_scalar=False)
+    if given == Method("copy") or kwargs.get("order") == "C":
+        result = result.in_c_order()
+    is_scalar = None if function is np.astype or given == Method("copy") else function not in _GIVE_ARRAYS
+    return Lowered(result, is_scalar=is_scalar)
+
+
+def _elementwise(
+    symbols: Symbols, function: Any, ufunc: np.ufunc, args: Sequence[Any], options: dict[str, Any], out: Tensor | None
+) -> Lowered:
+    if not options.keys() <= ({"dtype", "where"} if out else {"dtype"}) or len(args) != ufunc.nin:
+        raise NoKernelError(f"kgen has no kernel for {' with '.join([ufunc.__name__, *options])}")
+    where = options.pop("where", True)
+    result = ufuncs.power(symbols, *args) if function is operator.pow else ufuncs.apply(symbols, ufunc, args, **options)
+    return Lowered(
+        result, where=where, check=ufuncs.negative_exponents(result, args[1], where) if ufunc is np.power else None
+    )
+
+
+def _call(name: str, rule: Callable[..., Tensor], args: Sequence[Any], options: Mapping[str, Any]) -> Tensor:
+    try:
+        return rule(*args, **options)
+    except TypeError:
+        try:
+            inspect.signature(rule).bind(*args, **options)
+        except TypeError as error:
+            raise NoKernelError(f"kgen has no kernel for {name} with these arguments: {error}") from None
+        raise
+
+
+def _is_default(key: str, value: Any) -> bool:
+    return key in _DEFAULTS and type(value) is type(_DEFAULTS[key]) and value == _DEFAULTS[key]
+
+
+def name_of(function: Any) -> str:
+    """As `kgen.explain` lists a library step."""
+    if type(function) is Method:
+        return function.name
+    function = UFUNCS.get(IN_PLACE.get(function, function), function)
+    owner, name = (
+        getattr(function, "__self__", None),
+        str(getattr(function, "__name__", None) or getattr(function, "name", "call")),
+    )
+    return f"{owner.__name__}.{name}" if isinstance(owner, np.ufunc) else name.strip("_")

@@ -1,0 +1,119 @@
+"""The operands of NumPy's functions: tensors, and Python numbers, which stay weak until they meet one."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kgen.ir import dtypes
+from kgen.ir.dtypes import BOOL, DType
+from kgen.ir.symbols import Symbols
+from kgen.ir.tensor import Input, Tensor
+from kgen.runtime import arrays
+
+LAST = 1 << 30  # the order of an input that is no argument
+
+
+class NoKernelError(Exception):
+    """NumPy has to do this itself. The text says why."""
+
+
+class Scalar(NamedTuple):
+    """A number that may differ from call to call. A kernel takes it as a parameter."""
+
+    symbols: Symbols
+    symbol: int
+    name: str = "number"
+
+    @property
+    def value(self) -> Any:
+        return self.symbols.values[self.symbol]
+
+
+class Snapshot:
+    """The source of a parameter that is an array's value at the time of its use."""
+
+    def __init__(self, array: Any) -> None:
+        self.array = np.array(array)
+
+
+Operand = Tensor | Scalar | bool | int | float
+
+
+def operands(symbols: Symbols, given: Sequence[Any]) -> list[Operand]:
+    found = [each if type(each) in (Tensor, bool, int, float) else _operand(symbols, each) for each in given]
+    for k, each in enumerate(found):  # what an integer means beside an array that cannot hold it depends on its value
+        if type(each) is Scalar and type(each.value) is int:
+            integers = {x.dtype for x in found if type(x) is Tensor and x.dtype.is_integer}
+            found[k] = each if all(_fits(each, dtype) for dtype in integers) else symbols.pin(each.symbol)
+    return found
+
+
+def _operand(symbols: Symbols, given: Any) -> Operand:
+    if type(given) is Scalar:
+        return typed(symbols, given, dtype_of(given.value.dtype)) if isinstance(given.value, np.generic) else given
+    if type(given) not in (list, tuple, np.ndarray) and not isinstance(given, np.generic):
+        raise NoKernelError(f"an array meets a {type(given).__name__}")
+    snapshot = Snapshot(pinned(given))
+    array, dtype = snapshot.array, dtype_of(snapshot.array.dtype)
+    if not array.ndim:
+        return typed(symbols, array.item(), dtype)
+    return Tensor(symbols, "parameter", (), dtype, symbols.fixed(array.shape), Input("constant", LAST, snapshot))
+
+
+def _fits(number: Scalar, dtype: DType) -> bool:
+    symbols, (lowest, highest) = number.symbols, map(number.symbols.constant, dtype.limits)
+    return symbols.expects(operator.ge, number.symbol, lowest) and symbols.expects(operator.le, number.symbol, highest)
+
+
+def dtype_of(given: Any) -> DType:
+    """Of a NumPy dtype, or of what a `dtype=` argument may be."""
+    try:
+        dtype = given if isinstance(given, np.dtype) else arrays.named_dtype("", given).numpy
+        return arrays.dtype_of(dtype)
+    except (KeyError, TypeError):
+        raise NoKernelError(f"kernels have no dtype {given}") from None
+
+
+def kind_of(operand: Operand) -> DType:
+    """Its dtype, which for a Python number is weak."""
+    if type(operand) is Tensor:
+        return operand.dtype
+    kind = type(operand.value if type(operand) is Scalar else operand)
+    if kind is not bool and kind not in dtypes.WEAK:
+        raise NoKernelError(f"an array meets a {kind.__name__}")
+    return dtypes.WEAK.get(kind, BOOL)
+
+
+def typed(symbols: Symbols, operand: Operand, dtype: DType | None = None) -> Tensor:
+    dtype = dtype or dtypes.default(kind_of(operand))
+    if isinstance(operand, Tensor):
+        return operand.cast(dtype)
+    if not isinstance(operand, Scalar):
+        return Tensor(
+            symbols, "constant", (), dtype, (), arrays.from_number(symbols.name, operand, dtype.numpy).tobytes()
+        )
+    arrays.from_number(symbols.name, operand.value, dtype.numpy)  # raises here, at the user's line
+    order = operand.symbol if symbols.is_input(operand.symbol) else LAST
+    return Tensor(symbols, "parameter", (), dtype, (), Input(operand.name, order, operand))
+
+
+def as_tensor(symbols: Symbols, given: Any, dtype: DType | None = None) -> Tensor:
+    return typed(symbols, operands(symbols, [given])[0], dtype)
+
+
+def placeholder(operand: Operand) -> Any:
+    """What an op's own checks can be run on: a number, or an array of that shape with no memory."""
+    if isinstance(operand, Tensor):
+        return arrays.placeholder(operand.shape, operand.dtype.numpy)
+    return operand.value if isinstance(operand, Scalar) else operand
+
+
+def pinned(option: Any) -> Any:
+    """An option, such as an axis, as the plain value that it has in this trace."""
+    if type(option) in (tuple, list):
+        return type(option)(map(pinned, option))
+    if type(option) is Tensor:
+        raise NoKernelError("an option or a list holds an array")
+    return option.symbols.pin(option.symbol) if type(option) is Scalar else option

@@ -1,0 +1,88 @@
+"""NumPy's changes of shape, on tensors. All but a reshape cost nothing."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from kgen.frontend.numpy.values import NoKernelError, Scalar, pinned, placeholder
+from kgen.ir import shapes
+from kgen.ir.tensor import Tensor
+
+
+def _axis(a: Tensor, axis: Any, extra: int = 0) -> int:
+    return shapes.axis_number(a.symbols.name, pinned(axis), len(a.dims) + extra)
+
+
+def _several(axis: Any) -> tuple[Any, ...]:
+    return tuple(axis) if type(axis) in (tuple, list) else (axis,)
+
+
+def index(a: Tensor, key: Any) -> Tensor:
+    items = list(key) if type(key) is tuple else [key]
+    if not all(item is None or item is ... or (type(item) is slice and item == slice(None)) for item in items):
+        raise NoKernelError("it picks some of the elements")
+    placeholder(a)[key]  # raises as NumPy does
+    items += [...] * (... not in items)
+    axes, whole = iter(range(len(a.dims))), len(a.dims) - items.count(slice(None))
+    counts = [whole if item is ... else 1 for item in items]
+    return a.arranged(
+        [None if item is None else next(axes) for item, n in zip(items, counts, strict=True) for _ in range(n)]
+    )
+
+
+def transpose(a: Tensor, axes: Any = None) -> Tensor:
+    placeholder(a).transpose(pinned(axes))
+    return a.arranged(range(len(a.dims))[::-1] if axes is None else [_axis(a, axis) for axis in _several(axes)])
+
+
+def swapaxes(a: Tensor, axis1: Any, axis2: Any) -> Tensor:
+    first, second = _axis(a, axis1), _axis(a, axis2)
+    return a.arranged([{first: second, second: first}.get(axis, axis) for axis in range(len(a.dims))])
+
+
+def moveaxis(a: Tensor, source: Any, destination: Any) -> Tensor:
+    numbered = np.broadcast_to(0, range(len(a.dims)))  # each axis has its number as its extent
+    return a.arranged(np.moveaxis(numbered, pinned(source), pinned(destination)).shape)
+
+
+def expand_dims(a: Tensor, axis: Any) -> Tensor:
+    np.expand_dims(placeholder(a), pinned(axis))
+    new, old = [_axis(a, each, len(_several(axis))) for each in _several(axis)], iter(range(len(a.dims)))
+    return a.arranged([None if axis in new else next(old) for axis in range(len(a.dims) + len(new))])
+
+
+def squeeze(a: Tensor, axis: Any = None) -> Tensor:
+    placeholder(a).squeeze(pinned(axis))
+    for dim in (dim for dim in a.dims if dim is not None and axis is None):
+        a.symbols.holds(operator.ne, dim, a.symbols.constant(1))  # the extents decide which axes stay
+    named = range(len(a.dims)) if axis is None else [_axis(a, each) for each in _several(axis)]
+    return a.arranged([axis for axis, dim in enumerate(a.dims) if dim is not None or axis not in named])
+
+
+def reshape(a: Tensor, shape: Any) -> Tensor:
+    symbols = a.symbols
+    given = [x.symbol if type(x) is Scalar else symbols.constant(operator.index(x)) for x in _several(shape)]
+    placeholder(a).reshape([symbols.values[symbol] for symbol in given])
+    size, known = symbols.size(a.dims), [x for x in given if symbols.holds(operator.ge, x, symbols.constant(0))]
+    given = [x if x in known else symbols.apply(operator.floordiv, size, symbols.size(known)) for x in given]
+    symbols.holds(operator.eq, size, symbols.size(given))
+    dims = tuple(None if symbols.holds(operator.eq, x, symbols.constant(1)) else x for x in given)
+
+    old = [axis for axis, dim in enumerate(a.dims) if dim is not None]
+    before, after = (symbols.settled(tuple(dim for dim in each if dim is not None)) for each in (a.dims, dims))
+    return a.arranged([None if dim is None else old.pop(0) for dim in dims]) if before == after else a.reshaped(dims)
+
+
+def ravel(a: Tensor) -> Tensor:
+    return reshape(a, -1)
+
+
+FUNCTIONS: dict[Callable[..., Any], Callable[..., Tensor]] = {
+    **{
+        getattr(np, each.__name__): each
+        for each in (transpose, swapaxes, moveaxis, expand_dims, squeeze, reshape, ravel)
+    },
+    operator.getitem: index,
+}

@@ -1,0 +1,78 @@
+"""Where in a user's code an operation comes from: for messages, for the turns of loops, and for numbers that vary."""
+
+import linecache
+import os
+import sys
+from collections.abc import Iterable
+from types import FrameType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kgen import resources
+from kgen.errors import TraceError
+
+_NOT_THE_USERS = (resources.PACKAGE + os.sep, os.path.dirname(np.__file__) + os.sep)
+_MOST_CONSTANTS = 4  # at one place; more are taken for a loop's counter
+
+
+class Line(NamedTuple):
+    file: str
+    number: int
+    function: str
+
+    @property
+    def text(self) -> str:
+        return linecache.getline(self.file, self.number).strip()
+
+
+def line() -> Line | None:
+    """The innermost that is a user's."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame and frame.f_code.co_filename.startswith(_NOT_THE_USERS):
+        frame = frame.f_back
+    return frame and Line(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
+
+
+def cannot_trace(problem: str, way_out: str, kind: type[TraceError] = TraceError) -> TraceError:
+    message = f"{problem}; {way_out}"
+    if place := line():
+        message = f"{place.file}:{place.number}: in {place.function}: {message}" + f"\n    {place.text}" * bool(
+            place.text
+        )
+    error = kind(message)
+    error.problem = problem
+    return error
+
+
+class Sites:
+    """A number is built into kernels unless it may be another in a later turn or call, which would compile anew.
+
+    `constants` are those that are known to stay, each with its type.
+    """
+
+    def __init__(self, constants: Iterable[tuple[type, Any]], trusts_others: bool) -> None:
+        self.root: FrameType | None = None  # that calls the function
+        self.trusts_others = trusts_others  # nothing that varies can have gone into a plain number
+        self._constants = set(constants)
+        self._path: list[int] = []  # the place in each frame, from the outermost
+        self._numbers: dict[tuple[int, ...], set[Any]] = {}
+
+    def advance(self) -> bool:
+        """Goes to the operation in hand, and says whether a loop has turned since the last."""
+        path, frame = [], sys._getframe(2)
+        while frame is not self.root and frame.f_back:
+            if not frame.f_code.co_filename.startswith(_NOT_THE_USERS):
+                path.append(frame.f_lasti)
+            frame = frame.f_back
+        path.reverse()
+        before, self._path = self._path, path
+        return path <= before
+
+    def is_constant(self, number: Any) -> bool:
+        if self.root is None:  # no loop is cut either
+            return True
+        seen = self._numbers.setdefault(tuple(self._path), set())
+        if len(seen) < _MOST_CONSTANTS:
+            seen.add(number)
+        return number in seen and (self.trusts_others or (type(number), number) in self._constants)

@@ -1,0 +1,311 @@
+"""One traced call of a fused function: what it knows of its arrays, and what it may keep for later calls.
+
+Work is put off until Python needs its values, or memory is about to be written. It is then all flushed, so that views
+and writes are NumPy's own, on real arrays.
+"""
+
+import math
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+from weakref import WeakSet
+
+import numpy as np
+
+from kgen.frontend.scope.nodes import Leaf
+from kgen.frontend.scope.unwrapping import Unwrapper
+from kgen.frontend.tracing import errstate, sites, templates
+from kgen.frontend.tracing.pending import Pending
+from kgen.frontend.tracing.plans import Build, Interpreter, Kernels, Ref, inputs_of
+from kgen.frontend.tracing.report import Event, Launched, Report
+from kgen.frontend.tracing.tracers import (
+    Array,
+    ArrayTracer,
+    Intercepted,
+    Number,
+    Proxy,
+    ScalarNumber,
+    ScalarTracer,
+    Tracer,
+    is_tracer,
+)
+from kgen.function import backend_of
+from kgen.ir.symbols import Symbols, shape_of
+from kgen.ir.tensor import Numbering
+from kgen.runtime import arrays, device, tensors, views
+from kgen.runtime.recorder import Recorder
+from kgen.schedule.scheduler import Options
+
+# A loop is cut at the start of a turn once it has this many instructions pending, so that its turns share kernels.
+TURN_COST, FOLD_COST = 192, 48
+MOST_PENDING = 1024  # operations, after which any graph is flushed
+MOST_REPLAYED = 200_000  # operations; a plan's memory grows with them
+MOST_SCALAR_STEPS = 2000  # in a row, after which the rest is left to NumPy
+
+# Nanoseconds of Python for a rerun, for each operation and for each flush; and how much may be lost before giving up.
+_RERUN, _OPERATION, _FLUSH, _MOST_LOST = 500e3, 80e3, 400e3, 20e6
+_PASS = 0.35  # nanoseconds for each element of an array, that each operation saves and each kernel spends
+
+
+class Settings(NamedTuple):
+    options: Options
+    strict: bool = False
+    compares_identity: bool = False
+    takes_symbols: bool = True  # in place of Python's numbers
+    is_generic: bool = False  # it is to become a C function, so it must stay one graph for any numbers
+    service: Callable[[Any], Any] = lambda found: found  # what is used in place of a library's object
+    on_kernel: Callable[[str], None] = lambda _: None
+
+
+class Trace:
+    """With a `report`, it is a rehearsal. The recorder only runs the steps; a replay of the plan is what it keeps."""
+
+    def __init__(
+        self, recorder: Recorder, leaves: Sequence[Leaf], settings: Settings, places: sites.Sites, report: Report | None
+    ) -> None:
+        self.name, self.settings, self.sites, self.report = recorder.name, settings, places, report
+        self.library, self.leaves = recorder.library, leaves
+        self.symbols = Symbols(self.name, inputs_of(leaves))
+        self.symbols.specialises = settings.options.specialises
+        self.backend = next(filter(None, (backend_of(leaf.taken.now) for leaf in leaves)), None)
+        self.on_host = all(_in_numpy(leaf) for leaf in leaves)
+        self.has_tensors = any(tensors.is_tensor(leaf.node.value) and leaf.node.in_arguments for leaf in leaves)
+        self.is_open, self.has_given_up = True, False
+        self.reason = ""  # why a later call cannot replay it
+        self.gain, self.cost = 0.0, _RERUN  # against plain NumPy, if the Python has to run again
+        self.needs_quiet = False
+        self.has_steps = False  # that are no kernels, or that write
+        options = self.backend.options(settings.options) if self.backend else settings.options
+        interpreter = Interpreter(recorder, leaves, self.symbols.values, self.backend)
+        self.pending = Pending(self.symbols, interpreter, options, self._observe)
+        on_device = (self.given(k) for k, leaf in enumerate(leaves) if type(leaf.array) is device.DeviceArray)
+        self.pending.beside = next(on_device, None)
+        self._arrays: WeakSet[Array] = WeakSet()
+        self._errstate: object = None
+        self._operations = self._scalar_steps = self._pending_cost = self._pending_operations = 0
+
+    # ---- Proxies ----
+
+    def proxy(self, k: int) -> Any:
+        """For a leaf."""
+        node, taken, array, _ = leaf = self.leaves[k]
+        if array is None:
+            return self._number(k, node.name)
+        found = Array(array.dtype, self.symbols.dims_of(k), None, is_shared=True, leaves=frozenset([k]))
+        found.is_scalar, found.in_numpy = isinstance(taken.now, np.generic), _in_numpy(leaf)
+        found.from_arguments = node.in_arguments
+        variable = self.pending.variable(k)
+        variable.holds_scalar = found.is_scalar
+        if type(node.value) is np.ndarray and not self.report:
+            variable.given = self.given(k)
+        return self.tracer(self.pending.hold(found, variable, node.name, k))
+
+    def _number(self, symbol: int, name: str = "number") -> Any:
+        kind = ScalarNumber if isinstance(self.symbols.values[symbol], np.generic) else Number
+        number = kind(self, symbol, name)
+        return number if self.settings.takes_symbols else self.pin(number)
+
+    def given(self, k: int) -> Ref:
+        """The variable that has a leaf as it came."""
+        return Ref(len(self.leaves) + k)
+
+    def tracer(self, array: Array) -> Tracer:
+        self._arrays.add(array)
+        return (ScalarTracer if array.is_scalar else ArrayTracer)(self, array)
+
+    def shape_of(self, tracer: Tracer) -> Any:
+        if not self.is_open:
+            return self.real(tracer).shape
+        self.symbols.shows_shapes = self.symbols.shows_ranks = True
+        return tuple([1 if dim is None else self._number(dim, "extent") for dim in tracer._array.dims])
+
+    def arithmetic(self, function: Callable[..., Any], *given: Any) -> Any:
+        """On numbers, of which some are symbols. A test's outcome is guarded."""
+        symbols = self.symbols
+        if self.is_open:
+            self.count(1)
+        if not self.is_open or any(isinstance(x, Number) and x._trace is not self for x in given):
+            return function(*map(self.plain, given))
+        try:
+            symbol = symbols.apply(
+                function, *[x._symbol if isinstance(x, Number) else symbols.constant(x) for x in given]
+            )
+        except Exception:
+            self.forbid_replay("its arithmetic raises an exception")
+            raise
+        if type(symbols.values[symbol]) in (int, float) or isinstance(symbols.values[symbol], np.number):
+            return self._number(symbol)
+        self.sites.trusts_others &= isinstance(symbols.values[symbol], bool | np.bool_)
+        return symbols.pin(symbol)
+
+    def pin(self, number: Number) -> Any:
+        self.sites.trusts_others = False
+        return self.symbols.pin(number._symbol)
+
+    # ---- Where Python needs more than a graph ----
+
+    def values(self, tracer: Tracer, what: str) -> Any:
+        """An array or a scalar on the host, to be read at once."""
+        array = tracer._array
+        if self.is_open:
+            self.refuse_if_strict(f"{what} needs an array's values", array.from_arguments)
+            self.pending.realise(array)
+            array.is_shared = True  # Python may set its flags
+            self.forbid_replay(f"{what} needs an array's values")
+            self.note(f"values, for {what}")
+        real = self.real(tracer)
+        if not device.library_of(real):
+            return real
+        from kgen.frontend.tracing.devices import values_of
+
+        return values_of(real)[()]
+
+    def memory(self, tracer: Tracer) -> Any:
+        """The real array. Python may write to it at any time from now on, so nothing can be put off any more."""
+        if self.is_open and not self.on_host:
+            if tracer._array.in_numpy or self.backend:
+                return self.values(tracer, "a plain array")
+            raise sites.cannot_trace(
+                "this needs a device array on the host", "use kgen.cuda.to_host outside the function"
+            )
+        self.give_up("it needs an array's own memory")
+        return self.real(tracer)
+
+    def give_up(self, reason: str) -> None:
+        """Leaves the rest of the call to NumPy, if that can do it."""
+        if not self.is_open:
+            return
+        self.refuse_if_strict(reason, self.on_host)
+        self.pending.flush()
+        self.forbid_replay(reason)
+        if self.on_host:
+            self.note(f"plain NumPy from here on, since {reason}")
+            self.reason, self.has_given_up = reason, True
+            self.close()
+
+    def refuse_if_strict(self, problem: str, applies: bool = True) -> None:
+        if self.settings.strict and applies:
+            raise sites.cannot_trace(problem, "do that outside the function, or fuse it without strict=True")
+
+    def forbid_replay(self, reason: str) -> None:
+        self.reason, self.pending.steps, self.sites.trusts_others = self.reason or reason, None, False
+
+    def real(self, tracer: Tracer) -> Any:
+        array = tracer._array
+        if array.real is None:
+            found = self.pending.value(self.pending.realise(array))
+            return found[()] if array.is_scalar and type(found) is np.ndarray else found
+        return array.real
+
+    def plain(self, value: Any) -> Any:
+        """What the plain function would have in its place."""
+        if is_tracer(value):
+            return value._trace.real(value) if not value._trace.is_open else value._trace.values(value, "a library")
+        if isinstance(value, Number):
+            return value._trace.pin(value)
+        if type(value) is Intercepted:
+            return value._target
+        return value if templates.is_constant(value) else Unwrapper(self._plain_leaf, {})(value)
+
+    def _plain_leaf(self, value: Any) -> Any:
+        return self.plain(value) if isinstance(value, Proxy) else value
+
+    def template(self, array: Array) -> Any:
+        """For a library's function."""
+        ref = self.pending.realise(array)
+        is_ready = not (array.is_scalar and array.in_numpy) or array.variable.holds_scalar
+        return ref if is_ready else Build(operator.getitem, (ref, ()))
+
+    def note_write(self, array: Array) -> None:
+        """Before it is made. PyTorch has to hear of it."""
+        self.has_steps = True
+        for k in array.leaves:
+            if type(self.leaves[k].node.value) is list:
+                self.forbid_replay("it writes to a list")
+            elif tensors.is_tensor(given := self.leaves[k].node.value) and not self.report:
+                tensors.check_writable(self.name, given, self.leaves[k].node.name)
+                if self.is_open and self.leaves[k].is_out:  # its guards have made the checks
+                    self.pending.call(tensors.note_written, self.given(k))
+                elif self.is_open:
+                    self.pending.call(tensors.prepare_write, self.name, self.given(k))
+                else:
+                    tensors.note_written(given)
+
+    def close(self) -> None:
+        """Tracers that are still about get their real arrays."""
+        if self.is_open:
+            self.pending.flush()
+            for array in list(self._arrays):
+                array.real = self.real(ArrayTracer(self, array))
+            self.pending.run()
+            self.is_open = False
+
+    def release(self) -> None:
+        """Tracers that outlive the call must not keep its arrays alive."""
+        self.is_open = self.has_tensors = False
+        self.sites.root, self.leaves = None, ()
+        self.pending.release()
+
+    # ---- Pacing ----
+
+    def begin(self) -> None:
+        """Before each operation."""
+        if errstate.current() is not self._errstate:
+            self._errstate = errstate.current()
+            if self.on_host and errstate.raises():
+                self.give_up("float errors are set to raise")
+        has_turned = self.sites.advance()
+        if self.settings.is_generic or not self.is_open:
+            return
+        if self._pending_operations >= MOST_PENDING or (has_turned and self._pending_cost >= TURN_COST):
+            self.pending.is_in_loop |= has_turned
+            self.pending.flush()
+            self.note(
+                "a cut, so that the turns of a loop share kernels" if has_turned else "a cut in a long graph", lines=()
+            )
+
+    def count(self, elements: int, cost: int = 0) -> None:
+        """After each. `cost` is in instructions, and 0 for what is no kernel's work."""
+        self._operations += 1
+        self._pending_cost, self._pending_operations = self._pending_cost + cost, self._pending_operations + bool(cost)
+        self._scalar_steps = 0 if elements > 1 else self._scalar_steps + 1
+        self.cost += _OPERATION
+        self.gain += elements * bool(cost) * (_PASS + min(cost - 1, 25) / 25 * (cost < FOLD_COST))
+        if self._operations == MOST_REPLAYED:
+            self.forbid_replay(f"it has more than {MOST_REPLAYED} operations")
+        if self.on_host and not self.settings.strict:
+            if self._scalar_steps > MOST_SCALAR_STEPS:
+                self.give_up("it works on single numbers")
+            elif self.reason and self.cost - self.gain > _MOST_LOST:
+                self.give_up(f"{self.reason}, and its arrays are too small to gain")
+
+    def note(self, title: str, lines: Iterable[sites.Line | None] | None = None) -> None:
+        if self.report:
+            found = filter(None, [sites.line()] if lines is None else lines)
+            self.report.events.append(Event(title, tuple(sorted(set(found)))))
+
+    def _observe(self, kernels: Kernels, numbering: Numbering) -> None:
+        self._pending_cost = self._pending_operations = 0
+        self.cost, extents = self.cost + _FLUSH, tuple([self.symbols.values[symbol] for symbol in kernels.extents])
+        for step in kernels.schedule.steps:
+            self.settings.on_kernel(step.kernel.spec.name)
+            self.gain -= _PASS * math.prod(shape_of(step.dims, extents))
+        if not self.report:
+            return
+        written = {
+            kernels.schedule.results[k]: self.pending.value(Ref(ref)).dtype
+            for k, ref in kernels.targets.items()
+            if ref < len(self.leaves)
+        }
+        for step, bound in zip(
+            kernels.schedule.steps, views.bound(self.library, kernels.schedule, extents), strict=True
+        ):
+            buffers = [view.buffer for view in bound.inputs + bound.outputs]
+            memory = tuple(arrays.dtype_of(written[x]) if x in written else x.dtype for x in buffers)
+            self.report.launched.append(Launched(bound.kernel, memory))
+            lines = (tensor.line for tensor, number in numbering.numbers.items() if number in step.nodes)
+            self.note(f"{'map' if bound.mask is None else step.kernel.spec.family} kernel {bound.kernel.name}", lines)
+
+
+def _in_numpy(leaf: Leaf) -> bool:
+    return leaf.array is None or isinstance(leaf.taken.now, np.ndarray | np.generic)

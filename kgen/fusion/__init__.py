@@ -1,1 +1,0 @@
-"""`kgen.fuse`: runs a function on stand-ins for its arrays, and turns what it did into a few kernels."""

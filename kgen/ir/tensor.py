@@ -1,0 +1,187 @@
+"""The tensor graph: whole arrays, and the ops, folds and views that make one from others.
+
+| op        | its attribute                                                |
+|-----------|--------------------------------------------------------------|
+| parameter | an `Input`                                                   |
+| constant  | the bytes of its one value                                   |
+| index     | none; it is the position along the axis of the fold it feeds |
+| map       | a `Map`, which is not yet inlined, and the key of an output  |
+| fold      | a `Fold` and the key of an output; its axes stay, as 1       |
+| primitive | the name of one in the scalar graph, or "where"              |
+| cast      | whether it rounds a 16-bit float that has that dtype already |
+| view      | for each axis, the argument's that it is, or None            |
+| broadcast | none                                                         |
+| layout    | none; in memory it is like its second argument, or in C order |
+| reshape   | none                                                         |
+"""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from kgen.ir.dtypes import DType
+from kgen.ir.symbols import Dims, Symbols
+
+
+class Input(NamedTuple):
+    name: str
+    order: int  # a kernel takes its operands in this order
+    source: Hashable  # says where its value is, to whoever made the graph
+
+
+class Map(NamedTuple):
+    program: Any  # a `MapProgram`
+    kernel: Any = None  # the op's own, in a graph of this node alone
+
+
+class Fold(NamedTuple):
+    """A reduction or a scan. Axes are counted from the end, as broadcasting lines them up."""
+
+    program: Any  # a `FoldProgram`
+    dims: Dims  # of its operands together
+    axes: frozenset[int]
+    scans: bool
+    exclusive: bool = False
+    reverse: bool = False
+    needs_elements: bool = False  # it has no result for an empty axis
+    fits_cache: bool = False  # a row of it does, so one kernel can make several passes
+    raw: bool = False  # its outputs are the state's fields, and not what the spec writes
+    kernel: Any = None  # the op's own, in a graph of this node alone
+
+    @property
+    def result_dims(self) -> Dims:
+        dims = enumerate(self.dims, -len(self.dims))
+        return self.dims if self.scans else tuple([None if axis in self.axes else dim for axis, dim in dims])
+
+
+class Tensor:
+    """A node as a front end builds it. It never changes, and lasts only while something needs it."""
+
+    __slots__ = ("args", "attribute", "dims", "dtype", "line", "op", "symbols")
+
+    def __init__(
+        self, symbols: Symbols, op: str, args: tuple["Tensor", ...], dtype: DType, dims: Dims, attribute: Any = None
+    ) -> None:
+        self.symbols, self.op, self.args, self.dtype, self.dims = symbols, op, args, dtype, dims
+        self.attribute = attribute
+        self.line: Any = None  # where a program asked for it
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.symbols.shape(self.dims)
+
+    def cast(self, dtype: DType, *, always_round: bool = False) -> "Tensor":
+        always_round &= dtype.working != dtype
+        return self._then("cast", dtype, self.dims, always_round) if dtype != self.dtype or always_round else self
+
+    def arranged(self, axes: Iterable[int | None]) -> "Tensor":
+        """A view with these of its axes, counted from 0, and a new one for each None."""
+        axes = tuple(axes)
+        return self._then("view", self.dtype, tuple([d if d is None else self.dims[d] for d in axes]), axes)
+
+    def broadcast_to(self, dims: Dims) -> "Tensor":
+        return self if dims == self.dims else self._then("broadcast", self.dtype, dims)
+
+    def reshaped(self, dims: Dims) -> "Tensor":
+        return self._then("reshape", self.dtype, dims)
+
+    def in_c_order(self) -> "Tensor":
+        return self._then("layout", self.dtype, self.dims) if len(self.dims) > 1 else self
+
+    def laid_out_as(self, other: Any) -> "Tensor":
+        return Tensor(self.symbols, "layout", (self, other), self.dtype, self.dims) if len(self.dims) > 1 else self
+
+    def _then(self, op: str, dtype: DType, dims: Dims, attribute: Any = None) -> "Tensor":
+        return Tensor(self.symbols, op, (self,), dtype, dims, attribute)
+
+
+def primitive(name: str, parts: Sequence[Tensor], dtype: DType) -> Tensor:
+    symbols = parts[0].symbols
+    return Tensor(symbols, "primitive", tuple(parts), dtype, symbols.broadcast([x.dims for x in parts]), name)
+
+
+def mapped(op: Map, parts: Sequence[Tensor]) -> list[Tensor]:
+    symbols, args = parts[0].symbols, tuple(parts)
+    dims = symbols.broadcast([x.dims for x in parts])
+    return [Tensor(symbols, "map", args, dtype, dims, (op, key)) for key, dtype in op.program.outputs.items()]
+
+
+def folded(op: Fold, parts: Sequence[Tensor], keepdims: bool = False) -> list[Tensor]:
+    """A scan over no axis or several gives a vector, as NumPy's does with no axis."""
+    symbols, ndim, outputs = parts[0].symbols, len(op.dims), op.program.outputs
+    results = [Tensor(symbols, "fold", tuple(parts), outputs[key], op.result_dims, (op, key)) for key in outputs]
+    if keepdims or (op.scans and len(op.axes) == 1):
+        return results
+    if op.scans:
+        flat = symbols.size(op.dims) if any(dim is not None for dim in op.dims) else None
+        return [result.reshaped((flat,)) for result in results]
+    return [result.arranged(d for d in range(ndim) if d - ndim not in op.axes) for result in results]
+
+
+class Node(NamedTuple):
+    op: str
+    args: tuple[int, ...]  # the numbers of earlier nodes
+    dtype: DType
+    dims: Dims
+    attribute: Any  # a parameter's is its name
+
+
+class Graph(NamedTuple):
+    """Tensors in a form that is equal wherever they compute the same, whatever their arrays and extents.
+
+    The parameters come first, equal nodes are one, and extents are numbered as they appear.
+    """
+
+    nodes: tuple[Node, ...]
+    outputs: tuple[int, ...]
+
+
+class Numbering:
+    """The graph of some tensors, with what its numbers stand for.
+
+    If it is `anonymous`, it is also equal whichever of its parameters are arguments, as in each turn of a loop.
+    """
+
+    def __init__(self, outputs: Sequence[Tensor], *, anonymous: bool = False) -> None:
+        self._symbols, self._extents = outputs[0].symbols, dict[int, int]()
+        self.numbers: dict[Tensor, int] = {}
+        self.parameters: list[Tensor] = []
+        nodes: list[Node] = []
+        known: dict[Node, int] = {}
+        tensors = list(walk(outputs))
+        first = [x for x in tensors if x.op == "parameter"]
+        first = first if anonymous else sorted(first, key=lambda x: x.attribute.order)
+        for tensor in (*first, *(x for x in tensors if x.op != "parameter")):
+            args = tuple([self.numbers[arg] for arg in tensor.args])
+            node = Node(tensor.op, args, tensor.dtype, self._dims(tensor.dims), self._attribute(tensor))
+            self.numbers[tensor] = known.setdefault(node, len(nodes))
+            if self.numbers[tensor] == len(nodes):
+                if node.op == "parameter":
+                    node = node._replace(attribute="x" if anonymous else node.attribute.name)
+                    self.parameters.append(tensor)
+                nodes.append(node)
+        self.graph = Graph(tuple(nodes), tuple([self.numbers[tensor] for tensor in outputs]))
+        self.extents = tuple(self._extents)  # their symbols
+
+    def _dims(self, dims: Dims) -> Dims:
+        known = self._extents
+        return tuple([dim if dim is None else known.setdefault(dim, len(known)) for dim in self._symbols.settled(dims)])
+
+    def _attribute(self, tensor: Tensor) -> Any:
+        if tensor.op != "fold":
+            return tensor.attribute
+        op, key = tensor.attribute
+        return op._replace(dims=self._dims(op.dims)), key
+
+
+def walk(roots: Sequence[Tensor], is_end: Callable[[Tensor], bool] | None = None) -> Iterator[Tensor]:
+    """Every tensor under `roots` once, each after its arguments. It leaves out the ends, and what is under them."""
+    seen: set[Tensor] = set()
+    stack = [(root, False) for root in reversed(roots)]
+    while stack:
+        tensor, ready = stack.pop()
+        if ready:
+            yield tensor
+        elif tensor not in seen and not (is_end and is_end(tensor)):
+            seen.add(tensor)
+            stack.append((tensor, True))
+            stack += [(arg, False) for arg in reversed(tensor.args)]

@@ -1,0 +1,107 @@
+"""Runs a schedule on arrays of certain shapes, on the host or on a device."""
+
+import math
+import operator
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from kgen.ir.shapes import Extents
+from kgen.ir.symbols import shape_of
+from kgen.runtime.executable import Empty, EmptyLike, Launch
+from kgen.runtime.library import Library
+from kgen.runtime.native import Layout
+from kgen.runtime.recorder import Recorder, Value
+from kgen.runtime.views import UNUSED, View, bound
+from kgen.schedule.buffers import Schedule
+from kgen.schedule.kernels import Kernel
+
+
+def run(
+    recorder: Recorder,
+    schedule: Schedule,
+    extents: Extents,
+    parameters: list[Value],
+    targets: Mapping[int, Value],
+    *,
+    any_shape: bool = False,
+    beside: Value | None = None,
+    may_overlap: bool = False,
+) -> list[Value]:
+    """The results. `targets` has arrays for some of them, by their numbers. It takes over the list of `parameters`.
+
+    With `any_shape` the one kernel is a map, whose operands the runtime checks against each other. `beside` is a device
+    array, for kernels that may read none. With `may_overlap`, targets that overlap parameters are likely to again.
+    """
+    steps, written = bound(recorder.library, schedule, extents), {schedule.results[k]: x for k, x in targets.items()}
+    # A kernel copes with its own overlaps, but it must not overwrite what a later one reads.
+    direct = {view.buffer: written.pop(view.buffer) for view in steps[-1].outputs if view.buffer in written}
+    if beside or any(type(x.now) is not np.ndarray for x in (*parameters, *targets.values())):
+        from kgen.runtime.cuda import schedules
+
+        return schedules.run(
+            recorder, schedule, steps, extents, [*parameters, *filter(None, [beside])], direct, written
+        )
+
+    for buffer in [x for x in direct if may_overlap and any(_clash(direct[x].now, each.now) for each in parameters)]:
+        written[buffer] = direct.pop(buffer)
+    memory = {
+        x: recorder.call(np.asarray, UNUSED) if x.parameter is None else parameters[x.parameter]
+        for x in schedule.inputs
+    }
+    parameters.clear()
+    for step in steps:
+        for view, likes in zip(step.outputs, step.likes, strict=True):
+            shape, dtype = shape_of(view.buffer.dims, extents), view.buffer.dtype.numpy
+            if view.buffer in direct:
+                memory[view.buffer] = direct[view.buffer]
+            elif likes and (any_shape or len(shape) > 1):  # so that all are walked in order
+                memory[view.buffer] = recorder.call(
+                    EmptyLike(dtype), *(_viewed(recorder, x, memory[x.buffer]) for x in likes)
+                )
+            else:
+                memory[view.buffer] = recorder.call(Empty(dtype, shape))
+        operands = [_viewed(recorder, view, memory[view.buffer]) for view in step.inputs + step.outputs]
+        layouts = tuple(
+            [(x.now.dtype, None if any_shape else shape) for x, shape in zip(operands, step.shapes, strict=True)]
+        )
+        recorder.call(_launch(recorder.name, recorder.library, step.kernel, step.mask, layouts), *operands)
+        del operands
+        for buffer in step.last_read:
+            del memory[buffer]
+    if targets:
+        recorder.commit()
+    for buffer, target in written.items():
+        recorder.call(operator.setitem, target, ..., memory[buffer])
+    return [written.get(buffer) or memory[buffer] for buffer in schedule.results]
+
+
+def _clash(target: Any, other: Any) -> bool:
+    is_same = target.__array_interface__ == other.__array_interface__
+    return not is_same and bool(np.may_share_memory(target, other))
+
+
+def _viewed(recorder: Recorder, view: View, array: Value) -> Value:
+    """NumPy's own calls are the quickest, where they can make the view."""
+    if view.stored is None and view.shape is None:
+        return array
+    kept = [axis for axis in view.axes if axis is not None]
+    if view.stored is not None or view.shape is None or math.prod(view.shape) != array.now.size:
+        return recorder.call(view.of, array)
+    if kept == sorted(kept):
+        return recorder.call(np.ndarray.reshape, array, view.shape)
+    order = [*kept, *(axis for axis in range(array.now.ndim) if axis not in kept)]
+    return recorder.call(np.ndarray.reshape, recorder.call(np.ndarray.transpose, array, order), view.shape)
+
+
+@lru_cache(256)
+def _launch(
+    name: str, library: Library, kernel: Kernel, mask: int | None, given: Sequence[tuple[np.dtype, Extents | None]]
+) -> Launch:
+    program, layouts = library.program(kernel), [Layout(*each) for each in given]
+    count = len(program.inputs)
+    taken = zip(layouts[:count], program.inputs.values(), strict=True)
+    binding = library.bind(kernel, taken, zip(layouts[count:], program.outputs.values(), strict=True), mask)
+    return Launch(name, library.runtime, binding, count)

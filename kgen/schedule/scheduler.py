@@ -1,0 +1,46 @@
+"""The schedule of a tensor graph. It depends on no array or extent, so the turns of a loop find the same one."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+from kgen.ir.tensor import Graph
+from kgen.schedule.buffers import Buffer, Load, Output, Schedule, Step, natural
+
+
+class Options(NamedTuple):
+    name: str  # of the function that the kernels are named after
+    doc: str = ""
+    file: str = ""
+    rows: bool = True  # a kernel may make several passes over each row
+    specialises: bool = False  # other ranks and numbers may get other kernels, where those are far quicker
+    spare: int = 0  # operands that a kernel must have room for, for each field of its folds' states
+
+
+@lru_cache(1024)
+def schedule(graph: Graph, options: Options) -> Schedule:
+    """An op's call has no need of the passes, which are imported for the first graph that has."""
+    if step := _own_kernel(graph):
+        return Schedule([step], [output.buffer for output in step.outputs])
+    from kgen.schedule import groups, inline, steps
+
+    loops, results = inline.inline(graph, hoists=options.specialises)
+    kernels = groups.group(loops, results, options.rows, options.spare)
+    return Schedule([steps.step_of(each, options.name, options.doc, options.file) for each in kernels], results)
+
+
+def _own_kernel(graph: Graph) -> Step | None:
+    """For a graph of one op that has a kernel. Each output is the op's, in another shape or dtype or as it is."""
+    nodes, outputs = graph.nodes, [graph.nodes[number] for number in graph.outputs]
+    node = next((node for node in nodes if node.op in ("map", "fold")), None)
+    if not node or not (op := node.attribute[0]).kernel:
+        return None
+    buffers = [Buffer(nodes[k].attribute, nodes[k].dtype, nodes[k].dims, k) for k in node.args]
+    inputs, last = [Load(buffer, natural(buffer.dims)) for buffer in buffers], outputs[0]
+    last = nodes[last.args[0]] if last.op == "cast" else last
+    dims = node.dims if last.op == "reshape" else last.dims
+    placement = tuple([natural(node.dims)[axis] for axis in last.attribute]) if last.op == "view" else natural(dims)
+    like = tuple(load for load in inputs if load.buffer.dims == dims and node.op == "map")[:1]
+    stores = [Output(Buffer("result", each.dtype, each.dims, like=like), placement, dims) for each in outputs]
+    if node.op == "map":
+        return Step(op.kernel, last.dims, frozenset(), inputs, stores)
+    return Step(op.kernel, op.dims, op.axes, inputs, stores)

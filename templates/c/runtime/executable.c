@@ -1,0 +1,171 @@
+// Runs a call from its arguments to its result: guards, allocations, launches and library steps.
+//
+// executable.py writes the instructions. Each is a call of a Python function on registers and constants, and
+// its opcode says whether there is a quicker way to do the same here.
+#include <stdlib.h>
+
+#include "python.h"
+
+typedef enum { CALL, EXPECT_SAME, EXPECT_EQUAL, EXPECT_ARRAY, EMPTY, EMPTY_LIKE, VIEW_TENSOR, LAUNCH, RETURN } opcode;
+
+// An operand is a constant object, or else a register's number above these bits.
+enum { IS_REGISTER = 1, IS_LAST_USE = 2, TAG_BITS = 2 };
+enum { FEW_REGISTERS = 64 };
+
+typedef struct {
+    intptr_t opcode;
+    object *function;
+    const void *data;  // a layout, an export or a binding
+    intptr_t target;   // a register, or -1
+    intptr_t count;
+    uintptr_t operand[];
+} instruction;
+
+typedef struct {
+    intptr_t arguments, registers, most_operands;
+    intptr_t undoable;  // instructions; a failure among these has changed nothing, and counts as a miss
+} executable;
+
+static object *new_array(object *dtype, int ndim, const int64_t *shape, const int64_t *strides, void *data)
+{
+    kgen_python.Py_IncRef(dtype);
+    const int flags = data ? WRITEABLE : 0;
+    return kgen_python.PyArray_NewFromDescr(kgen_python.array_type, dtype, ndim, shape, strides, data, flags, NULL);
+}
+
+// DLPack's DLTensor.
+typedef struct {
+    char *data;
+    int32_t device_type, device_id, ndim;
+    uint32_t dtype;
+    const int64_t *shape, *strides;
+    uint64_t byte_offset;
+} dl_tensor;
+
+// How a call was planned to get at a tensor.
+typedef struct {
+    object *dtype;
+    int (*describe)(object *, dl_tensor *);
+    int64_t dl_dtype, itemsize, is_written;
+} tensor_export;
+
+// The operands are the tensor and its offset into its storage. Null if it is of another kind, or has no memory.
+static object *view_tensor(const tensor_export *planned, object *const *operands)
+{
+    enum { ON_HOST = 1 };
+    dl_tensor tensor;
+    if (planned->describe(operands[0], &tensor) || tensor.device_type != ON_HOST || tensor.dtype != planned->dl_dtype)
+        return NULL;
+    char *data = tensor.data + tensor.byte_offset;
+    if ((intptr_t)data == (intptr_t)kgen_python.PyLong_AsVoidPtr(operands[1]) * planned->itemsize || !data)
+        return NULL;
+    int64_t strides[tensor.ndim + 1];
+    for (int d = 0; d < tensor.ndim; d++) {
+        strides[d] = tensor.strides[d] * planned->itemsize;
+        if (planned->is_written && !strides[d] && tensor.shape[d] > 1)
+            return NULL;
+    }
+    object *array = new_array(planned->dtype, tensor.ndim, tensor.shape, strides, data);
+    if (array) {
+        kgen_python.Py_IncRef(operands[0]);
+        kgen_python.PyArray_SetBaseObject(array, operands[0]);
+    }
+    return array;
+}
+
+// Whether it succeeded. Only then is `result` set, if it has one.
+static bool perform(const instruction *next, object *const *operands, object **result)
+{
+    const layout *planned = next->data;
+    switch (next->opcode) {
+    case EXPECT_SAME:
+        return operands[0] == operands[1];
+    case EXPECT_EQUAL:
+        return TYPE(operands[0]) == TYPE(operands[1]) &&
+               kgen_python.PyObject_RichCompareBool(operands[0], operands[1], EQUAL) > 0;
+    case EXPECT_ARRAY:
+        return kgen_numpy_fits(operands[0], planned);
+    case EMPTY:
+        return (*result = new_array(planned->dtype, (int)planned->ndim, planned->extents, NULL, NULL));
+    case VIEW_TENSOR:
+        return (*result = view_tensor(next->data, operands));
+    case EMPTY_LIKE: {
+        const numpy_fields *lead = FIELDS(operands[0]);
+        if (TYPE(operands[0]) == kgen_python.array_type && lead->flags & C_CONTIGUOUS)
+            return (*result = new_array(planned->dtype, lead->ndim, lead->shape, NULL, NULL));
+        break;
+    }
+    case LAUNCH: {
+        const kgen_status status = kgen_numpy_launch(next->data, operands);
+        if (status == KGEN_OK || status == KGEN_BAD_SHAPE)  // only a map for any shapes gives that, as its guard
+            return status == KGEN_OK;
+    }
+    }
+    return (*result = kgen_python.PyObject_Vectorcall(next->function, operands, (size_t)next->count, NULL));
+}
+
+// Null with no error set if the guards don't hold.
+static object *execute(const executable *program, object *const *arguments, object **registers)
+{
+    object *operands[program->most_operands + 1];
+    for (intptr_t k = 0; k < program->arguments; k++)
+        kgen_python.Py_IncRef(registers[k] = arguments[k]);
+    const instruction *next = (const instruction *)(program + 1);
+    for (intptr_t done = 0;; done++, next = (const instruction *)(next->operand + next->count)) {
+        for (intptr_t k = 0; k < next->count; k++) {
+            const uintptr_t word = next->operand[k];
+            operands[k] = word & IS_REGISTER ? registers[word >> TAG_BITS] : (object *)word;
+        }
+        if (next->opcode == RETURN) {
+            kgen_python.Py_IncRef(operands[0]);
+            return operands[0];
+        }
+        object *result = NULL;
+        if (!perform(next, operands, &result) || (done % 256 == 255 && kgen_python.PyErr_CheckSignals())) {
+            kgen_python.Py_DecRef(result);
+            if (done < program->undoable && kgen_python.PyErr_Occurred() &&
+                kgen_python.PyErr_ExceptionMatches(kgen_python.exception_type))
+                kgen_python.PyErr_Clear();
+            return NULL;
+        }
+        if (next->target >= 0)
+            registers[next->target] = result;
+        else if (result)
+            kgen_python.Py_DecRef(result);
+        for (intptr_t k = 0; k < next->count; k++)
+            if (next->operand[k] & IS_LAST_USE) {
+                registers[next->operand[k] >> TAG_BITS] = NULL;
+                kgen_python.Py_DecRef(operands[k]);
+            }
+    }
+}
+
+// Takes a tuple of executables and one of arguments. Gives the result of the first that fits, or else `miss`.
+static object *run_first(object *miss, object *const *given, intptr_t count)
+{
+    (void)count;
+    for (intptr_t k = 0; k < LENGTH(given[0]); k++) {
+        const executable *program = (const executable *)kgen_python.PyBytes_AsString(ITEMS(given[0])[k]);
+        if (program->arguments != LENGTH(given[1]))
+            continue;
+        object *few[FEW_REGISTERS], **registers = few;
+        if (program->registers > FEW_REGISTERS)
+            registers = malloc(sizeof *few * (size_t)program->registers);
+        if (!registers)
+            break;
+        for (intptr_t r = 0; r < program->registers; r++)
+            registers[r] = NULL;
+        object *result = execute(program, ITEMS(given[1]), registers);
+        for (intptr_t r = 0; r < program->registers; r++)
+            if (registers[r])
+                kgen_python.Py_DecRef(registers[r]);
+        if (registers != few)
+            free(registers);
+        if (result || kgen_python.PyErr_Occurred())
+            return result;
+    }
+    kgen_python.Py_IncRef(miss);
+    return miss;
+}
+
+const method kgen_numpy_run_first = {"run_first", (void (*)(void))run_first, FAST_CALL, NULL};
