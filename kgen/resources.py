@@ -21,12 +21,12 @@ def read_text(*path: str) -> str:
 
 def files_under(folder: str) -> list[str]:
     """Relative paths with forward slashes, sorted."""
-    return sorted(
-        os.path.relpath(os.path.join(parent, name), folder).replace(os.sep, "/")
+    folders = (
+        (os.path.relpath(parent, folder).replace(os.sep, "/"), names)
         for parent, _, names in os.walk(folder)
-        for name in names
         if not parent.endswith("__pycache__")
     )
+    return sorted(name if parent == "." else f"{parent}/{name}" for parent, names in folders for name in names)
 
 
 @cache
@@ -38,7 +38,8 @@ def generator_fingerprint() -> str:
     code = [os.path.join(PACKAGE, part) for part in ("ir", "spec", "schedule", "codegen", "check")]
     for folder in (*code, TEMPLATES):
         for path in files_under(folder):
-            digest.update(f"{path}\0{read_text(folder, path)}\0".encode())
+            with open(os.path.join(folder, path), "rb", buffering=0) as file:
+                digest.update(f"\0{path}\0".encode() + file.read())
     return digest.hexdigest()
 
 

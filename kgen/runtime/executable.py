@@ -26,9 +26,11 @@ class Opcode(IntEnum):
     EXPECT_ARRAY = 3
     EMPTY = 4
     EMPTY_LIKE = 5
-    VIEW_TENSOR = 6
-    LAUNCH = 7
-    RETURN = 8
+    FLOAT32 = 6
+    FLOAT64 = 7
+    VIEW_TENSOR = 8
+    LAUNCH = 9
+    RETURN = 10
 
 
 class GuardError(Exception):
@@ -100,6 +102,17 @@ class EmptyLike(_WithLayout):
 
     def __call__(self, *operands: Any) -> Any:
         return arrays.empty_like(self.dtype, *operands)
+
+
+class FromFloat(_WithLayout):
+    """A Python float as an array of float32 or float64."""
+
+    def __init__(self, dtype: np.dtype) -> None:
+        super().__init__(dtype)
+        self.opcode = Opcode[dtype.name.upper()]
+
+    def __call__(self, *operands: Any) -> Any:
+        return np.array(operands[0], self.dtype)
 
 
 class ViewTensor(Intrinsic):

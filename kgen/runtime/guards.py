@@ -8,7 +8,7 @@ import numpy as np
 
 from kgen.runtime import arrays, tensors
 from kgen.runtime.device import DeviceArray
-from kgen.runtime.executable import ExpectArray, ViewTensor
+from kgen.runtime.executable import ExpectArray, FromFloat, ViewTensor
 from kgen.runtime.recorder import Recorder, Value
 
 _BY_IDENTITY = (type(None), bool, type(...), type)
@@ -82,6 +82,8 @@ def number(recorder: Recorder, given: Any, dtype: np.dtype) -> Value:
     array = arrays.from_number(recorder.name, given.now if type(given) is Value else given, dtype)
     if type(given) is not Value:
         return recorder.note(array, np.asarray, array)
+    if type(given.now) is float and dtype in (np.float32, np.float64):
+        return recorder.note(array, FromFloat(dtype), given)
     if dtype.kind == "V":
         return recorder.note(array, arrays.from_number, recorder.name, given, dtype)
     return recorder.note(array, np.array, given, dtype)

@@ -28,9 +28,9 @@ _new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_ob
 
 # As in `interpreter`, in python.h. NumPy's functions go by their places in its table.
 _OF_NUMPY = (94, 282)
-_OF_PYTHON = """PyEval_SaveThread PyEval_RestoreThread PyLong_AsVoidPtr PyLong_FromLong PyBytes_AsString Py_IncRef
-    Py_DecRef PyObject_Vectorcall PyObject_RichCompareBool PyErr_ExceptionMatches PyErr_Occurred PyErr_Clear
-    PyErr_CheckSignals"""
+_OF_PYTHON = """PyEval_SaveThread PyEval_RestoreThread PyLong_AsVoidPtr PyLong_FromLong PyFloat_AsDouble
+    PyBytes_AsString Py_IncRef Py_DecRef PyObject_Vectorcall PyObject_RichCompareBool PyErr_ExceptionMatches
+    PyErr_Occurred PyErr_Clear PyErr_CheckSignals"""
 
 MISS = object()  # what `run_first` gives if no executable fits
 

@@ -44,7 +44,7 @@ class Shape(NamedTuple):
         return self.B in (None, length) and self.C in (None, columns)
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Spec:
     family: ClassVar[str]
 
@@ -56,7 +56,7 @@ class Spec:
     fused: str = ""  # the function that it is a step of, if it comes from one and not from a table
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Computation(Spec):
     """What the specs with expressions have in common."""
 
@@ -77,7 +77,7 @@ class Computation(Spec):
         return common if common in self.dtypes else None
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Elemwise(Computation):
     family = "elemwise"
 
@@ -85,7 +85,7 @@ class Elemwise(Computation):
     ufuncs: ByDType[tuple[str, ...]] = field(default_factory=ByDType)
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Fold(Computation):
     """A reduction or a scan."""
 
@@ -99,31 +99,28 @@ class Fold(Computation):
     shapes: tuple[Shape, ...] = ()
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Reduce(Fold):
     family = "reduce"
 
     empty: str = "init"
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
 class Scan(Fold):
     family = "scan"
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
 class Row(Fold):
     """Several passes over each row, as in a softmax. Only fusion makes these."""
 
     family = "row"
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
 class Diag(Spec):
     family = "diag"
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Mesh(Spec):
     family = "mesh"
 

@@ -18,6 +18,8 @@ from kgen.runtime import guards, launch
 from kgen.runtime.recorder import Recorder, Value, now
 from kgen.schedule.buffers import Schedule
 
+_KEEP_TYPES = (operator.add, operator.sub, operator.mul, operator.truediv, operator.neg)  # whatever the values
+
 # A template is one of these three, or else a constant.
 
 
@@ -148,7 +150,7 @@ def replay(plan: Plan, recorder: Recorder, leaves: Sequence[Leaf], numbers: list
     for (function, operands), symbol in symbols.steps.items():
         if not varying.keys().isdisjoint(operands):
             varying[symbol] = recorder.call(function, *(varying.get(k, numbers[k]) for k in operands))
-            if function is operator.pow:  # no other's type depends on a value
+            if function not in _KEEP_TYPES:
                 recorder.same_type(varying[symbol])
     extents = {symbol for step in plan.steps if type(step) is Kernels for symbol in step.extents}
     for symbol, value in varying.items():

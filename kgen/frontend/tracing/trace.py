@@ -40,10 +40,11 @@ from kgen.schedule.scheduler import Options
 TURN_COST, FOLD_COST = 192, 48
 MOST_PENDING = 1024  # operations, after which any graph is flushed
 MOST_REPLAYED = 200_000  # operations; a plan's memory grows with them
-MOST_SCALAR_STEPS = 2000  # in a row, after which the rest is left to NumPy
+MOST_SCALAR_STEPS = 1000  # in a row, or more than the others make up for, after which the rest is left to NumPy
 
 # Nanoseconds of Python for a rerun, for each operation and for each flush; and how much may be lost before giving up.
 _RERUN, _OPERATION, _FLUSH, _MOST_LOST = 500e3, 80e3, 400e3, 20e6
+_SCALAR_STEP, _STEP = 50, 500  # what a replay loses on a step of single numbers, and gains on any other
 _PASS = 0.35  # nanoseconds for each element of an array, that each operation saves and each kernel spends
 
 
@@ -82,7 +83,7 @@ class Trace:
         self.pending.beside = next(on_device, None)
         self._arrays: WeakSet[Array] = WeakSet()
         self._errstate: object = None
-        self._operations = self._scalar_steps = self._pending_cost = self._pending_operations = 0
+        self._operations = self._scalar_steps = self._scalar_run = self._pending_cost = self._pending_operations = 0
 
     # ---- Proxies ----
 
@@ -268,13 +269,17 @@ class Trace:
         """After each. `cost` is in instructions, and 0 for what is no kernel's work."""
         self._operations += 1
         self._pending_cost, self._pending_operations = self._pending_cost + cost, self._pending_operations + bool(cost)
-        self._scalar_steps = 0 if elements > 1 else self._scalar_steps + 1
+        self._scalar_steps, self._scalar_run = (
+            self._scalar_steps + (elements < 2),
+            (self._scalar_run + 1) * (elements < 2),
+        )
         self.cost += _OPERATION
         self.gain += elements * bool(cost) * (_PASS + min(cost - 1, 25) / 25 * (cost < FOLD_COST))
         if self._operations == MOST_REPLAYED:
             self.forbid_replay(f"it has more than {MOST_REPLAYED} operations")
         if self.on_host and not self.settings.strict:
-            if self._scalar_steps > MOST_SCALAR_STEPS:
+            others = self.gain + _STEP * (self._operations - self._scalar_steps)
+            if self._scalar_run > MOST_SCALAR_STEPS or _SCALAR_STEP * (self._scalar_steps - MOST_SCALAR_STEPS) > others:
                 self.give_up("it works on single numbers")
             elif self.reason and self.cost - self.gain > _MOST_LOST:
                 self.give_up(f"{self.reason}, and its arrays are too small to gain")

@@ -6,7 +6,9 @@
 
 #include "python.h"
 
-typedef enum { CALL, EXPECT_SAME, EXPECT_EQUAL, EXPECT_ARRAY, EMPTY, EMPTY_LIKE, VIEW_TENSOR, LAUNCH, RETURN } opcode;
+typedef enum {
+    CALL, EXPECT_SAME, EXPECT_EQUAL, EXPECT_ARRAY, EMPTY, EMPTY_LIKE, FLOAT32, FLOAT64, VIEW_TENSOR, LAUNCH, RETURN
+} opcode;
 
 // An operand is a constant object, or else a register's number above these bits.
 enum { IS_REGISTER = 1, IS_LAST_USE = 2, TAG_BITS = 2 };
@@ -87,6 +89,14 @@ static bool perform(const instruction *next, object *const *operands, object **r
         return kgen_numpy_fits(operands[0], planned);
     case EMPTY:
         return (*result = new_array(planned->dtype, (int)planned->ndim, planned->extents, NULL, NULL));
+    case FLOAT32:
+    case FLOAT64:
+        *result = new_array(planned->dtype, 0, NULL, NULL, NULL);
+        if (*result && next->opcode == FLOAT32)
+            *(float *)FIELDS(*result)->data = (float)kgen_python.PyFloat_AsDouble(operands[0]);
+        else if (*result)
+            *(double *)FIELDS(*result)->data = kgen_python.PyFloat_AsDouble(operands[0]);
+        return *result;
     case VIEW_TENSOR:
         return (*result = view_tensor(next->data, operands));
     case EMPTY_LIKE: {
@@ -141,6 +151,7 @@ static object *execute(const executable *program, object *const *arguments, obje
 }
 
 // Takes a tuple of executables and one of arguments. Gives the result of the first that fits, or else `miss`.
+// The tuple is the dispatcher's own, so the one that fits can move to its front.
 static object *run_first(object *miss, object *const *given, intptr_t count)
 {
     (void)count;
@@ -161,6 +172,10 @@ static object *run_first(object *miss, object *const *given, intptr_t count)
                 kgen_python.Py_DecRef(registers[r]);
         if (registers != few)
             free(registers);
+        if (result) {
+            object **order = (object **)(intptr_t)ITEMS(given[0]), *front = order[0];
+            order[0] = order[k], order[k] = front;
+        }
         if (result || kgen_python.PyErr_Occurred())
             return result;
     }

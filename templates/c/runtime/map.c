@@ -116,28 +116,37 @@ static bool should_stream(const map_call *call)
            && !tiling->access[out].staged && misalignment % size == 0 && apart;
 }
 
-// The commonest small call needs no plan: C-ordered arrays of one shape, apart or the very same.
+// The commonest small call needs no plan: single numbers and C-ordered arrays of one shape, apart or the very same.
 static bool run_at_once(const kgen_map_kernel *kernel, const kgen_array *arrays)
 {
     const kgen_signature *signature = &kernel->signature;
     const kgen_array *out = &arrays[signature->inputs];
     kgen_run run[KGEN_MAX_OPERANDS];
+    kgen_map_fn *variant = kernel->contiguous;
     int64_t n = 0;
-    for (int k = 0; k <= signature->inputs; k++) {
+    for (int k = 0; k < signature->inputs + signature->outputs; k++) {
         const kgen_array *array = &arrays[k];
-        const int size = signature->itemsize[k], out_size = signature->itemsize[signature->inputs];
-        if (array->ndim != out->ndim || !kgen_is_plain(array->format))
+        const int size = signature->itemsize[k];
+        const bool is_number = k < signature->inputs && !array->ndim && out->ndim;
+        if ((array->ndim != out->ndim && !is_number) || !kgen_is_plain(array->format))
             return false;
         n = 1;
         for (int d = array->ndim - 1; d >= 0; n *= array->shape[d--])
             if (array->shape[d] != out->shape[d] || array->strides[d] != n * size)
                 return false;
-        const intptr_t gap = (intptr_t)array->data - (intptr_t)out->data;
-        if (n > FEW_ELEMENTS || (-n * size < gap && gap < n * out_size && (gap || size != out_size)))
+        if (n > FEW_ELEMENTS)
             return false;
-        run[k] = (kgen_run){array->data, size, 0};
+        for (int other = 0; k >= signature->inputs && other < k; other++) {
+            const intptr_t gap = (intptr_t)run[other].data - (intptr_t)array->data;
+            const bool is_in_place = !gap && run[other].step == size && other < signature->inputs;
+            if (-kgen_max(n * run[other].step, signature->itemsize[other]) < gap && gap < n * size && !is_in_place)
+                return false;
+        }
+        run[k] = (kgen_run){array->data, is_number ? 0 : size, 0};
+        variant = is_number ? kernel->scalar : variant;
     }
-    kernel->contiguous(run, n);
+    if (n)
+        variant(run, n);
     return true;
 }
 
@@ -145,7 +154,7 @@ kgen_status kgen_map(const kgen_map_kernel *kernel, const kgen_array *arrays, kg
 {
     const kgen_signature *signature = &kernel->signature;
     const kgen_array *out = &arrays[signature->inputs];
-    if (signature->outputs == 1 && !kgen_only_asks(workspace) && run_at_once(kernel, arrays))
+    if (!kgen_only_asks(workspace) && run_at_once(kernel, arrays))
         return KGEN_OK;
     for (int k = 0; k < signature->inputs + signature->outputs; k++)
         if (!kgen_broadcasts(&arrays[k], out, k >= signature->inputs))

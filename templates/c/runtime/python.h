@@ -39,6 +39,7 @@ typedef struct {
     void (*PyEval_RestoreThread)(void *);
     void *(*PyLong_AsVoidPtr)(object *);
     object *(*PyLong_FromLong)(long);
+    double (*PyFloat_AsDouble)(object *);
     char *(*PyBytes_AsString)(object *);
     void (*Py_IncRef)(object *);
     void (*Py_DecRef)(object *);
