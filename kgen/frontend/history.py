@@ -56,9 +56,7 @@ class History:
 def is_better_plain(scope: Scope, trace: Trace, *, keeps_missing: bool = False) -> bool:
     """16-bit floats stay with kernels, whose results are closer to the truth."""
     dtypes = {leaf.array.dtype.name for leaf in scope.leaves if leaf.array is not None}
-    loses = (
-        bool(trace.reason or keeps_missing) and trace.gain < trace.cost and dtypes.isdisjoint(["float16", "bfloat16"])
-    )
+    loses = bool(trace.reason or keeps_missing) and trace.costs.loses and dtypes.isdisjoint(["float16", "bfloat16"])
     return trace.on_host and not trace.settings.strict and (trace.has_given_up or loses)
 
 

@@ -103,11 +103,11 @@ class Graph:
         key = (op, args, dtype, repr(value))  # repr tells -0.0 from 0.0, and equates NaNs
         return self._nodes.get(key) or self._nodes.setdefault(key, Node(op, args, dtype, value))
 
-    def replaced(self, results: Mapping[str, Node], stand_ins: Mapping[Node, Node]) -> Function:
+    def replaced(self, results: Mapping[str, Node], replacements: Mapping[Node, Node]) -> Function:
         """The same expressions, with other nodes in place of some."""
-        new = dict(stand_ins)
-        for node in walk(results.values(), stand_ins):
-            if node not in stand_ins:
+        new = dict(replacements)
+        for node in walk(results.values(), replacements):
+            if node not in replacements:
                 new[node] = self.node(node.op, (new[arg] for arg in node.args), node.dtype, node.value)
         return Function({name: new[node] for name, node in results.items()}, {})
 

@@ -14,8 +14,8 @@ from kgen.runtime.executable import Empty, EmptyLike, Launch
 from kgen.runtime.library import Library
 from kgen.runtime.native import Layout
 from kgen.runtime.recorder import Recorder, Value
-from kgen.runtime.views import UNUSED, View, bound
-from kgen.schedule.buffers import Schedule
+from kgen.runtime.views import UNUSED, Bound, View, bound
+from kgen.schedule.buffers import Buffer, Schedule
 from kgen.schedule.kernels import Kernel
 
 
@@ -41,41 +41,39 @@ def run(
     if beside or any(type(x.now) is not np.ndarray for x in (*parameters, *targets.values())):
         from kgen.runtime.cuda import schedules
 
-        return schedules.run(
-            recorder, schedule, steps, extents, [*parameters, *filter(None, [beside])], direct, written
-        )
+        parameters += filter(None, [beside])
+        return schedules.run(recorder, schedule, steps, extents, parameters, direct, written)
 
     for buffer in [x for x in direct if may_overlap and any(_clash(direct[x].now, each.now) for each in parameters)]:
         written[buffer] = direct.pop(buffer)
-    memory = {
-        x: recorder.call(np.asarray, UNUSED) if x.parameter is None else parameters[x.parameter]
-        for x in schedule.inputs
-    }
+    memory = dict(direct)
+    for buffer in schedule.inputs:
+        memory[buffer] = recorder.call(np.asarray, UNUSED) if buffer.parameter is None else parameters[buffer.parameter]
     parameters.clear()
     for step in steps:
-        for view, likes in zip(step.outputs, step.likes, strict=True):
-            shape, dtype = shape_of(view.buffer.dims, extents), view.buffer.dtype.numpy
-            if view.buffer in direct:
-                memory[view.buffer] = direct[view.buffer]
-            elif likes and (any_shape or len(shape) > 1):  # so that all are walked in order
-                memory[view.buffer] = recorder.call(
-                    EmptyLike(dtype), *(_viewed(recorder, x, memory[x.buffer]) for x in likes)
-                )
-            else:
-                memory[view.buffer] = recorder.call(Empty(dtype, shape))
-        operands = [_viewed(recorder, view, memory[view.buffer]) for view in step.inputs + step.outputs]
-        layouts = tuple(
-            [(x.now.dtype, None if any_shape else shape) for x, shape in zip(operands, step.shapes, strict=True)]
-        )
-        recorder.call(_launch(recorder.name, recorder.library, step.kernel, step.mask, layouts), *operands)
-        del operands
-        for buffer in step.last_read:
-            del memory[buffer]
+        _run_step(recorder, step, extents, memory, any_shape)
     if targets:
         recorder.commit()
     for buffer, target in written.items():
         recorder.call(operator.setitem, target, ..., memory[buffer])
     return [written.get(buffer) or memory[buffer] for buffer in schedule.results]
+
+
+def _run_step(recorder: Recorder, step: Bound, extents: Extents, memory: dict[Buffer, Value], any_shape: bool) -> None:
+    def viewed(views: Sequence[View]) -> list[Value]:
+        return [_viewed(recorder, view, memory[view.buffer]) for view in views]
+
+    for buffer, likes in zip((view.buffer for view in step.outputs), step.likes, strict=True):
+        shape, dtype = shape_of(buffer.dims, extents), buffer.dtype.numpy
+        if buffer not in memory and likes and (any_shape or len(shape) > 1):  # so that all are walked in order
+            memory[buffer] = recorder.call(EmptyLike(dtype), *viewed(likes))
+        elif buffer not in memory:
+            memory[buffer] = recorder.call(Empty(dtype, shape))
+    operands = viewed(step.inputs + step.outputs)
+    layouts = [(x.now.dtype, None if any_shape else shape) for x, shape in zip(operands, step.shapes, strict=True)]
+    recorder.call(_launch(recorder.name, recorder.library, step.kernel, step.mask, tuple(layouts)), *operands)
+    for buffer in step.last_read:
+        del memory[buffer]
 
 
 def _clash(target: Any, other: Any) -> bool:

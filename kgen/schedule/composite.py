@@ -54,7 +54,7 @@ class FoldOfGraphs(FoldProgram):
         return self._side_by_side("apply", state)
 
     def write(self, state: State) -> Function:
-        graph, stand_ins = self.graph, dict[Node, Node]()
+        graph, replacements = self.graph, dict[Node, Node]()
         for member in self._members:
             leaves = self._sides(member, state)
             if member.raw:
@@ -62,8 +62,8 @@ class FoldOfGraphs(FoldProgram):
             else:
                 write = member.program.write(_own_state(member, state))
                 values = dict(graph.adopted(write, leaves, rounds_results=False).results)
-            stand_ins |= {node: graph.cast(values[key], node.dtype) for key, node in member.outputs.items()}
-        return graph.replaced(self._results, stand_ins)
+            replacements |= {node: graph.cast(values[key], node.dtype) for key, node in member.outputs.items()}
+        return graph.replaced(self._results, replacements)
 
     @property
     def carried_state(self) -> State:
@@ -163,14 +163,14 @@ class RowProgram:
     def stages(self, most_kept: int) -> Stages:
         graph, (levels, varying) = self._graph, self._classify()
         known = self._worth_knowing(levels, varying)
-        stand_ins = {node: graph.input(f"k.{name}", node.dtype) for node, name in known.items()}
-        kept = self._worth_keeping(varying, stand_ins, most_kept)
+        replacements = {node: graph.input(f"k.{name}", node.dtype) for node, name in known.items()}
+        kept = self._worth_keeping(varying, replacements, most_kept)
 
         def learnt(level: int) -> Mapping[str, Node]:
-            earlier = {node: leaf for node, leaf in stand_ins.items() if levels[node] < level}
+            earlier = {node: leaf for node, leaf in replacements.items() if levels[node] < level}
             return graph.replaced({known[node]: node for node in known if levels[node] == level}, earlier).results
 
-        passes, available = [], dict(stand_ins)
+        passes, available = [], dict(replacements)
         for level, members in enumerate(self._passes):
             own = {f"kept{k}": node for k, (node, first) in enumerate(kept.items()) if first == level}
             reading = [m._replace(elements=graph.replaced(m.elements, available).results) for m in members]
@@ -183,7 +183,7 @@ class RowProgram:
             Function(learnt(0), {}),
             passes,
             graph.replaced(self._along, available),
-            graph.replaced(self._across, stand_ins),
+            graph.replaced(self._across, replacements),
         )
 
     def _classify(self) -> tuple[dict[Node, int], set[Node]]:

@@ -71,7 +71,7 @@ print(len(seen), traits(x) in seen, traits(x) == traits(x.clone()))
 @needs_toolkit
 @pytest.mark.exhaustive
 def test_streams_errors_and_variants(emulator):
-    run_tests(["device", "scripts", "docs", "check"], "--target=cuda", **emulator)
+    run_tests(["device", "launch_plans", "docs", "check"], "--target=cuda", **emulator)
 
 
 @slow

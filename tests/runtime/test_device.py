@@ -20,7 +20,7 @@ from scipy import special
 import kgen
 from kgen import ops, package
 from kgen.cuda import deferred_errors, to_device, to_host
-from kgen.runtime.cuda import driver, queue, script
+from kgen.runtime.cuda import driver, plans, queue
 from kgen.runtime.device import recognise
 from kgen.schedule import layouts
 from kgen.stamp import FORMAT_VERSION
@@ -34,13 +34,13 @@ X = np.arange(12, dtype=np.float32).reshape(3, 4)
 @pytest.fixture
 def launched(monkeypatch):
     """The variants that have been launched."""
-    names, launch = [], script.Launch.__call__
+    names, launch = [], plans.Launch.__call__
 
     def noting(self, *rest):
         names.append(self.variant)
         launch(self, *rest)
 
-    monkeypatch.setattr(script.Launch, "__call__", noting)
+    monkeypatch.setattr(plans.Launch, "__call__", noting)
     return names
 
 

@@ -109,11 +109,11 @@ def _choice(append: Function) -> Function | None:
 def _adding_squares(program: FoldProgram) -> Function:
     """`apply` to `a` and what is read, with a multiply-add for each sum of squares."""
     graph, terms, apply = program.graph, program.read.results, program.apply(program.state).results
-    stand_ins = {graph.input(f"b.{name}", term.dtype): term for name, term in terms.items()}
+    replacements = {graph.input(f"b.{name}", term.dtype): term for name, term in terms.items()}
     for name in program.square_sums:
         so_far = graph.input(f"a.{name}", terms[name].dtype)
-        stand_ins[apply[name]] = graph.node("mad", (*terms[name].args, so_far), so_far.dtype)
-    return graph.replaced(apply, stand_ins)
+        replacements[apply[name]] = graph.node("mad", (*terms[name].args, so_far), so_far.dtype)
+    return graph.replaced(apply, replacements)
 
 
 def _from_init(program: FoldProgram, write: Function, state: State) -> Function:

@@ -37,10 +37,10 @@ def describe(kernel: Kernel, program: RowProgram, operands: list[Operand]) -> di
     headers = {header for body in own.values() for header in body.headers}
     kept = runs[len(operands) :]
     # Beside a costly pass a cheap write is nearly free, and its copies there add little to compile.
-    is_worth_trailing = stages.write.cost <= CHEAP < stages.passes[-1].fold.read.cost
+    is_worth_pipelining = stages.write.cost <= CHEAP < stages.passes[-1].fold.read.cost
     return own | {
         "kept": kept,
-        "trails": bool(own["write"].results) and is_worth_trailing and len(runs + kept) <= MAX_OPERANDS,
+        "pipelines": bool(own["write"].results) and is_worth_pipelining and len(runs + kept) <= MAX_OPERANDS,
         "passes": passes,
         "runs": runs,
         "along": [x for x in operands if x.number not in program.per_row],

@@ -31,8 +31,9 @@ def special_methods(kind: type, reads: Reads, is_called: bool) -> set[str]:
 def _is_written(method: Any) -> bool:
     if type(method) is not FunctionType:
         return callable(method) and not isinstance(method, type) and not hasattr(method, "__objclass__")
-    is_made = method.__code__.co_qualname.startswith("__create_fn__") or method.__module__.startswith("namedtuple_")
-    return not is_made and method.__globals__.get("__name__") not in ("collections", "dataclasses", "enum", "reprlib")
+    home = str(method.__globals__.get("__name__"))
+    is_made = method.__code__.co_qualname.startswith("__create_fn__") or home.startswith("namedtuple_")
+    return not is_made and home not in ("collections", "dataclasses", "enum", "reprlib")
 
 
 def factories(kind: type) -> list[Any]:

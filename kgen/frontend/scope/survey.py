@@ -19,6 +19,7 @@ from kgen.frontend.scope import bytecode, classes, leaves, libraries, verdict
 from kgen.frontend.scope.libraries import Role
 from kgen.frontend.scope.nodes import PARTS, Kind, Leaf, Node, Scope, contents, slots_of
 from kgen.function import backend_of
+from kgen.locks import delays_forks
 from kgen.runtime import arrays, guards
 from kgen.runtime.executable import SAME
 from kgen.runtime.recorder import Recorder, Value, now
@@ -29,6 +30,7 @@ _DICTS, _LISTS = (dict, OrderedDict, defaultdict, Counter), (list, deque, set)
 _NEVER_THE_USERS = frozenset([*sys.stdlib_module_names, "numpy", "scipy"])
 
 
+@delays_forks
 def survey(recorder: Recorder, function: Any, names: Sequence[str]) -> Scope:
     """The recorder's arguments are those that `names` has, then a dict of the others or None, and then `out`."""
     walk = _Walk(recorder, str(getattr(function, "__module__", "")).partition(".")[0])

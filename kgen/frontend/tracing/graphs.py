@@ -12,8 +12,9 @@ from kgen.frontend.numpy import dispatch, ops, ufuncs, values
 from kgen.frontend.numpy.dispatch import Lowered
 from kgen.frontend.numpy.values import NoKernelError, Scalar
 from kgen.frontend.tracing import keys, sites, steps, templates, writes
+from kgen.frontend.tracing.costs import FOLD_COST
 from kgen.frontend.tracing.plans import Symbol, with_keywords
-from kgen.frontend.tracing.trace import FOLD_COST, Trace
+from kgen.frontend.tracing.trace import Trace
 from kgen.frontend.tracing.tracers import Array, Number, Tracer, is_tracer
 from kgen.function import Function
 from kgen.ir.tensor import Tensor, walk

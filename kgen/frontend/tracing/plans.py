@@ -101,7 +101,7 @@ class Interpreter:
 
     def _call(self, step: Call) -> None:
         operands = [self.filled(part) for part in step.call.parts]
-        if step.writes:
+        if step.writes or not self._recorder.addresses:  # its errors are the call's; a device has guards to come
             self._recorder.commit()
         self.variables[step.result] = self._recorder.call(step.call.function, *operands)
 

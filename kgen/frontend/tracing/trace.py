@@ -14,38 +14,18 @@ import numpy as np
 
 from kgen.frontend.scope.nodes import Leaf
 from kgen.frontend.scope.unwrapping import Unwrapper
-from kgen.frontend.tracing import errstate, sites, templates
+from kgen.frontend.tracing import errstate, sites, templates, tracers
+from kgen.frontend.tracing.costs import MOST_REPLAYED, Costs
 from kgen.frontend.tracing.pending import Pending
 from kgen.frontend.tracing.plans import Build, Interpreter, Kernels, Ref, inputs_of
 from kgen.frontend.tracing.report import Event, Launched, Report
-from kgen.frontend.tracing.tracers import (
-    Array,
-    ArrayTracer,
-    Intercepted,
-    Number,
-    Proxy,
-    ScalarNumber,
-    ScalarTracer,
-    Tracer,
-    is_tracer,
-)
+from kgen.frontend.tracing.tracers import Array, Intercepted, Number, Proxy, Tracer, is_tracer
 from kgen.function import backend_of
 from kgen.ir.symbols import Symbols, shape_of
 from kgen.ir.tensor import Numbering
 from kgen.runtime import arrays, device, tensors, views
 from kgen.runtime.recorder import Recorder
 from kgen.schedule.scheduler import Options
-
-# A loop is cut at the start of a turn once it has this many instructions pending, so that its turns share kernels.
-TURN_COST, FOLD_COST = 192, 48
-MOST_PENDING = 1024  # operations, after which any graph is flushed
-MOST_REPLAYED = 200_000  # operations; a plan's memory grows with them
-MOST_SCALAR_STEPS = 1000  # in a row, or more than the others make up for, after which the rest is left to NumPy
-
-# Nanoseconds of Python for a rerun, for each operation and for each flush; and how much may be lost before giving up.
-_RERUN, _OPERATION, _FLUSH, _MOST_LOST = 500e3, 80e3, 400e3, 20e6
-_SCALAR_STEP, _STEP = 50, 500  # what a replay loses on a step of single numbers, and gains on any other
-_PASS = 0.35  # nanoseconds for each element of an array, that each operation saves and each kernel spends
 
 
 class Settings(NamedTuple):
@@ -73,8 +53,8 @@ class Trace:
         self.has_tensors = any(tensors.is_tensor(leaf.node.value) and leaf.node.in_arguments for leaf in leaves)
         self.is_open, self.has_given_up = True, False
         self.reason = ""  # why a later call cannot replay it
-        self.gain, self.cost = 0.0, _RERUN  # against plain NumPy, if the Python has to run again
-        self.needs_quiet = False
+        self.costs = Costs()
+        self.needs_quiet = False  # a step could warn of a float error
         self.has_steps = False  # that are no kernels, or that write
         options = self.backend.options(settings.options) if self.backend else settings.options
         interpreter = Interpreter(recorder, leaves, self.symbols.values, self.backend)
@@ -83,7 +63,6 @@ class Trace:
         self.pending.beside = next(on_device, None)
         self._arrays: WeakSet[Array] = WeakSet()
         self._errstate: object = None
-        self._operations = self._scalar_steps = self._scalar_run = self._pending_cost = self._pending_operations = 0
 
     # ---- Proxies ----
 
@@ -102,7 +81,7 @@ class Trace:
         return self.tracer(self.pending.hold(found, variable, node.name, k))
 
     def _number(self, symbol: int, name: str = "number") -> Any:
-        kind = ScalarNumber if isinstance(self.symbols.values[symbol], np.generic) else Number
+        kind = tracers.ScalarNumber if isinstance(self.symbols.values[symbol], np.generic) else Number
         number = kind(self, symbol, name)
         return number if self.settings.takes_symbols else self.pin(number)
 
@@ -112,7 +91,7 @@ class Trace:
 
     def tracer(self, array: Array) -> Tracer:
         self._arrays.add(array)
-        return (ScalarTracer if array.is_scalar else ArrayTracer)(self, array)
+        return (tracers.ScalarTracer if array.is_scalar else tracers.ArrayTracer)(self, array)
 
     def shape_of(self, tracer: Tracer) -> Any:
         if not self.is_open:
@@ -127,10 +106,9 @@ class Trace:
             self.count(1)
         if not self.is_open or any(isinstance(x, Number) and x._trace is not self for x in given):
             return function(*map(self.plain, given))
+        operands = [x._symbol if isinstance(x, Number) else symbols.constant(x) for x in given]
         try:
-            symbol = symbols.apply(
-                function, *[x._symbol if isinstance(x, Number) else symbols.constant(x) for x in given]
-            )
+            symbol = symbols.apply(function, *operands)
         except Exception:
             self.forbid_replay("its arithmetic raises an exception")
             raise
@@ -166,9 +144,7 @@ class Trace:
         if self.is_open and not self.on_host:
             if tracer._array.in_numpy or self.backend:
                 return self.values(tracer, "a plain array")
-            raise sites.cannot_trace(
-                "this needs a device array on the host", "use kgen.cuda.to_host outside the function"
-            )
+            raise sites.cannot_trace("this needs a device array on the host", "use kgen.cuda.to_host outside")
         self.give_up("it needs an array's own memory")
         return self.real(tracer)
 
@@ -237,7 +213,7 @@ class Trace:
         if self.is_open:
             self.pending.flush()
             for array in list(self._arrays):
-                array.real = self.real(ArrayTracer(self, array))
+                array.real = self.real(Tracer(self, array))
             self.pending.run()
             self.is_open = False
 
@@ -256,32 +232,20 @@ class Trace:
             if self.on_host and errstate.raises():
                 self.give_up("float errors are set to raise")
         has_turned = self.sites.advance()
-        if self.settings.is_generic or not self.is_open:
-            return
-        if self._pending_operations >= MOST_PENDING or (has_turned and self._pending_cost >= TURN_COST):
+        if self.is_open and not self.settings.is_generic and self.costs.needs_cut(has_turned):
             self.pending.is_in_loop |= has_turned
             self.pending.flush()
-            self.note(
-                "a cut, so that the turns of a loop share kernels" if has_turned else "a cut in a long graph", lines=()
-            )
+            self.note("a cut, so that " + ("a loop's turns share kernels" if has_turned else "a graph stays small"), ())
 
     def count(self, elements: int, cost: int = 0) -> None:
-        """After each. `cost` is in instructions, and 0 for what is no kernel's work."""
-        self._operations += 1
-        self._pending_cost, self._pending_operations = self._pending_cost + cost, self._pending_operations + bool(cost)
-        self._scalar_steps, self._scalar_run = (
-            self._scalar_steps + (elements < 2),
-            (self._scalar_run + 1) * (elements < 2),
-        )
-        self.cost += _OPERATION
-        self.gain += elements * bool(cost) * (_PASS + min(cost - 1, 25) / 25 * (cost < FOLD_COST))
-        if self._operations == MOST_REPLAYED:
+        """After each."""
+        self.costs.add(elements, cost)
+        if self.costs.operations == MOST_REPLAYED:
             self.forbid_replay(f"it has more than {MOST_REPLAYED} operations")
         if self.on_host and not self.settings.strict:
-            others = self.gain + _STEP * (self._operations - self._scalar_steps)
-            if self._scalar_run > MOST_SCALAR_STEPS or _SCALAR_STEP * (self._scalar_steps - MOST_SCALAR_STEPS) > others:
+            if self.costs.is_scalar_work:
                 self.give_up("it works on single numbers")
-            elif self.reason and self.cost - self.gain > _MOST_LOST:
+            elif self.reason and self.costs.loses_much:
                 self.give_up(f"{self.reason}, and its arrays are too small to gain")
 
     def note(self, title: str, lines: Iterable[sites.Line | None] | None = None) -> None:
@@ -290,23 +254,16 @@ class Trace:
             self.report.events.append(Event(title, tuple(sorted(set(found)))))
 
     def _observe(self, kernels: Kernels, numbering: Numbering) -> None:
-        self._pending_cost = self._pending_operations = 0
-        self.cost, extents = self.cost + _FLUSH, tuple([self.symbols.values[symbol] for symbol in kernels.extents])
-        for step in kernels.schedule.steps:
+        schedule, extents = kernels.schedule, tuple([self.symbols.values[symbol] for symbol in kernels.extents])
+        self.costs.flushed(sum(math.prod(shape_of(step.dims, extents)) for step in schedule.steps))
+        for step in schedule.steps:
             self.settings.on_kernel(step.kernel.spec.name)
-            self.gain -= _PASS * math.prod(shape_of(step.dims, extents))
         if not self.report:
             return
-        written = {
-            kernels.schedule.results[k]: self.pending.value(Ref(ref)).dtype
-            for k, ref in kernels.targets.items()
-            if ref < len(self.leaves)
-        }
-        for step, bound in zip(
-            kernels.schedule.steps, views.bound(self.library, kernels.schedule, extents), strict=True
-        ):
+        outs = {schedule.results[k]: self.leaves[x].array for k, x in kernels.targets.items() if x < len(self.leaves)}
+        for step, bound in zip(schedule.steps, views.bound(self.library, schedule, extents), strict=True):
             buffers = [view.buffer for view in bound.inputs + bound.outputs]
-            memory = tuple(arrays.dtype_of(written[x]) if x in written else x.dtype for x in buffers)
+            memory = tuple(arrays.dtype_of(outs[x].dtype) if x in outs else x.dtype for x in buffers)
             self.report.launched.append(Launched(bound.kernel, memory))
             lines = (tensor.line for tensor, number in numbering.numbers.items() if number in step.nodes)
             self.note(f"{'map' if bound.mask is None else step.kernel.spec.family} kernel {bound.kernel.name}", lines)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kgen.runtime.arrays import dtype_of
-from kgen.runtime.cuda import script
+from kgen.runtime.cuda import plans
 from kgen.runtime.cuda.queue import Queue
 from kgen.runtime.library import Library
 from kgen.schedule import mesh
@@ -40,12 +40,12 @@ def check(
     for axis, index in indices.items():
         winners = queue.workspace((*index.shape[:-1], shape[axis] * settles), np.uint64, fill=0).address
         words = [queue.word(index), *(0, *index.strides)[-2:], index.shape[-1], index.size, shape[axis], firsts[axis]]
-        words += [failure, tables[0], winners, *tables[1:], script.TRACKER, script.CALL_NUMBER]
+        words += [failure, tables[0], winners, *tables[1:], plans.TRACKER, plans.CALL_NUMBER]
         calls.append((Kernel(INDICES, dtype_of(index.dtype), target="cuda"), index.size, words))
     for variant in ("check", "settle") if settles else ("check",):
         for kernel, threads, words in calls:
             queue.launch(library, kernel, variant, threads, words)
-    if queue.script.check:
+    if queue.plan.check:
         queue.launch(library, calls[0][0], "report", 1, calls[0][2])
     return Checked(failure, *({axis: table + 8 * first for axis, first in firsts.items()} for table in tables))
 

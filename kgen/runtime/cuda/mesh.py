@@ -5,7 +5,7 @@ from functools import cache
 from typing import Any
 
 from kgen.runtime.arrays import dtype_of
-from kgen.runtime.cuda import elemwise, indices, script
+from kgen.runtime.cuda import elemwise, indices, plans
 from kgen.runtime.cuda.queue import Queue, open_queue
 from kgen.runtime.device import DeviceArray
 from kgen.runtime.library import Library
@@ -89,7 +89,7 @@ class _Mover:
         )
         bits = 32 if layouts.fits_32_bits(walked) and len(data.span) < 2**31 else 64
         targets = [(address, axis.extent * self.spec.batched) for address, axis in zip(addresses, axes, strict=True)]
-        zeroes = script.IS_DEFERRING if self.spec.action == "get" else 0
+        zeroes = plans.IS_DEFERRING if self.spec.action == "get" else 0
         words = [self.queue.word(data), self.queue.word(value), self.checked.failure, zeroes]
         words += layouts.axis_words(Axis(layouts.size_of(axes), batch.strides), bits)
         words += [word for pair in reversed(targets) for word in pair] + [0, 0] * (layouts.MAX_AXES - len(axes))

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from kgen.runtime.cuda import driver, script, tracker
+from kgen.runtime.cuda import driver, plans, tracker
 from kgen.runtime.cuda.libraries import LIBRARIES
 from kgen.runtime.device import DeviceArray, dense_strides, recognise
 from kgen.runtime.library import Library
@@ -26,21 +26,21 @@ class Queue:
         self.makers: list[Callable[[], Any]] = []  # of the results
         self.is_repeatable = True  # all that it depends on is among the call's arguments
         used = list(dict.fromkeys(LIBRARIES[array.library] for array in self.arrays))
-        self._first, self.script = used[0], script.Script(op, device, used)
+        self._first, self.plan = used[0], plans.LaunchPlan(op, device, used)
 
     def word(self, array: DeviceArray) -> int:
         """What stands for the address of workspace, or of a view of one of the call's arrays."""
         for number, whole in enumerate(self.arrays):
             if whole.owner is array.owner:
-                return script.operand_word(len(self.numbers) + number) + array.address - whole.address
+                return plans.operand_word(len(self.numbers) + number) + array.address - whole.address
         return array.address
 
     def number(self, given: np.ndarray[Any, Any]) -> int:
         """What stands for the bits of a 0-d array on the host. Unless it is one of `numbers`, they are a constant."""
         for place, number in enumerate(self.numbers):
             if number is given:
-                return script.operand_word(place)
-        return script.bits(given)
+                return plans.operand_word(place)
+        return plans.bits(given)
 
     def result(self, shape: tuple[int, ...], dtype: np.dtype) -> DeviceArray:
         """A new array of the caller's kind."""
@@ -55,10 +55,10 @@ class Queue:
         array = DeviceArray(0, tuple(shape), dense_strides(shape, np.dtype(dtype).itemsize), np.dtype(dtype))
         if not array.size:
             return array
-        word = script.workspace_word(len(self.script.workspace))
-        self.script.workspace.append(self._maker((max(16, len(array.span)),), np.uint8))
+        word = plans.workspace_word(len(self.plan.workspace))
+        self.plan.workspace.append(self._maker((max(16, len(array.span)),), np.uint8))
         if fill is not None:
-            self.script.steps.append(script.Fill(word, fill, len(array.span)))
+            self.plan.steps.append(plans.Fill(word, fill, len(array.span)))
         return array._replace(address=word)
 
     def upload(self, given: Any) -> DeviceArray:
@@ -67,17 +67,17 @@ class Queue:
             return given
         array = self.workspace(given.shape, given.dtype.newbyteorder("="))
         if not array.ndim:
-            self.script.steps.append(script.Store(array.address, self.number(given), array.dtype.itemsize))
+            self.plan.steps.append(plans.Store(array.address, self.number(given), array.dtype.itemsize))
         elif array.size:
-            self.script.steps.append(script.Upload(array.address, given.astype(array.dtype).tobytes()))
+            self.plan.steps.append(plans.Upload(array.address, given.astype(array.dtype).tobytes()))
         return array
 
     def track(self, describe: tracker.Describe) -> None:
         """Has the call raise what `describe` gives, if its kernels report an index that is out of range."""
-        self.script.check = tracker.Check(describe, self._maker((tracker.SIZE,), np.uint8), self._first.address)
+        self.plan.check = tracker.Check(describe, self._maker((tracker.SIZE,), np.uint8), self._first.address)
 
     def download(self, dense: DeviceArray, host: np.ndarray[Any, Any]) -> None:
-        self.script.steps.append(script.Download(self.word(dense), host))
+        self.plan.steps.append(plans.Download(self.word(dense), host))
 
     def launch(self, library: Library, kernel: Kernel, variant: str, threads: int, words: Sequence[int]) -> None:
         """`words` are the fields of the struct that the kernel takes."""
@@ -89,7 +89,7 @@ class Queue:
                 loaded.setdefault(key, self._load(library, kernel))
             name = f"{kernel.symbol}_{variant}\0".encode()
             loaded[key, variant] = driver.ask("cuModuleGetFunction", loaded[key], driver.address_of(name))
-        self.script.steps.append(script.Launch(variant, loaded[key, variant], threads, words))
+        self.plan.steps.append(plans.Launch(variant, loaded[key, variant], threads, words))
 
     def _load(self, library: Library, kernel: Kernel) -> int:
         if driver.is_capturing(self._first.current_stream(self.device.ordinal)):
@@ -112,8 +112,8 @@ def open_queue(op: str, library: Library, operands: Sequence[Any]) -> Iterator[Q
         raise ValueError(f"{op}: the arrays are on different devices: {sorted(map(str, ordinals))}")
     queue = Queue(op, library, driver.device(next(iter(ordinals), None) or 0), operands)
     with queue.device.current(op):
-        queue.script.check_streams()  # before a result is allocated
+        queue.plan.check_streams()  # before a result is allocated
         yield queue
-    queue.script.run([array.address for array in queue.arrays], queue.numbers)
+    queue.plan.run([array.address for array in queue.arrays], queue.numbers)
     if (queues := finished.get()) is not None:
         queues.append(queue)

@@ -1,4 +1,4 @@
-"""Puts a call's script into an executable, with guards for all that its planning has looked at."""
+"""Puts a call's launch plan into an executable, with guards for all that its planning has looked at."""
 
 import operator
 from collections.abc import Callable, Sequence
@@ -43,10 +43,10 @@ def record(
         addresses.append(recorder.note(array.address, LIBRARIES[array.library].address, made))
         recorder.addresses[made.register] = addresses[-1]
     numbers = [values.get(id(number), number) for number in done.numbers]
-    if written or done.script.check:
+    if written or done.plan.check:
         recorder.commit()
     packed = (recorder.note(None, as_tuple, *each) if each else () for each in (addresses, numbers))
-    recorder.note(None, done.script.run, *packed)
+    recorder.note(None, done.plan.run, *packed)
     return [values[id(array.owner)] for array in results]
 
 

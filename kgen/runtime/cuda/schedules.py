@@ -1,4 +1,4 @@
-"""Runs a schedule on a device, as one script."""
+"""Runs a schedule on a device, as one launch plan."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

@@ -14,7 +14,7 @@ enum {
     MOST_GROUPED = 6,            // short blocks that share a vector, which takes a load for each
     LARGEST_NARROW_SCAN = 1 << 15,
     LONGEST_PERIODIC_ROW = 16,   // vectors
-    MOST_QUICK_LANES = 16,       // to shuffle by numbers that are not constants
+    MOST_SHUFFLED_LANES = 16,       // to shuffle by numbers that are not constants
 };
 
 typedef struct {
@@ -35,8 +35,8 @@ static bool is_periodic(const kgen_folding *fold)
 {
     const kgen_fold_kernel *kernel = fold->kernel;
     const int64_t columns = kgen_last_axis(&fold->slots)->extent, lanes = kernel->signature.lanes;
-    const int64_t vectors = !kernel->finish ? 1 : kgen_is_light(kernel) ? 2 : 8;
-    const int64_t widest = (kernel->finish ? lanes : kgen_min(lanes, MOST_QUICK_LANES)) / 2;
+    const int64_t vectors = !kernel->finish ? 1 : kgen_is_memory_bound(kernel) ? 2 : 8;
+    const int64_t widest = (kernel->finish ? lanes : kgen_min(lanes, MOST_SHUFFLED_LANES)) / 2;
     const bool is_large = columns * fold->range.size > vectors * lanes || fold->range.size >= KGEN_LONG_RANGE;
     return kernel->periodic_blocks && columns <= widest && is_large;
 }
@@ -75,8 +75,8 @@ static bool has_short_rows(const kgen_folding *fold)
     const int lanes = fold->kernel->signature.lanes;
     if (fold->kernel->finish)
         return kgen_is_tiny_block(fold->range.size, 1, lanes);
-    if (lanes > MOST_QUICK_LANES)
-        return fold->range.size <= MOST_QUICK_LANES;
+    if (lanes > MOST_SHUFFLED_LANES)
+        return fold->range.size <= MOST_SHUFFLED_LANES;
     return fold->range.size <= (fold->kernel->periodic_blocks ? LONGEST_PERIODIC_ROW : 1) * lanes;
 }
 
@@ -160,7 +160,7 @@ static void run_blocks(void *context, int64_t task, int worker)
     tile.length = tile.count = fold->range.size;
     tile.index = 0;
     tile.fresh = true;
-    tile.is_distant = fold->is_distant;
+    tile.outgrows_cache = fold->outgrows_cache;
     for (int k = 0; k < operands; k++) {
         char *data = k < tiled ? fold->tiling.data[k] + piece.offset[k] : scratch + k * call->buffer_bytes;
         tile.run[k] = (kgen_run){data, signature->itemsize[k], fold->range.axis->stride[k]};

@@ -130,9 +130,10 @@ static object *execute(const executable *program, object *const *arguments, obje
             kgen_python.Py_IncRef(operands[0]);
             return operands[0];
         }
+        if (done % 256 == 255 && kgen_python.PyErr_CheckSignals())
+            return NULL;
         object *result = NULL;
-        if (!perform(next, operands, &result) || (done % 256 == 255 && kgen_python.PyErr_CheckSignals())) {
-            kgen_python.Py_DecRef(result);
+        if (!perform(next, operands, &result)) {
             if (done < program->undoable && kgen_python.PyErr_Occurred() &&
                 kgen_python.PyErr_ExceptionMatches(kgen_python.exception_type))
                 kgen_python.PyErr_Clear();

@@ -37,8 +37,8 @@ static bool cut_tiles(kgen_folding *fold, int64_t elements)
     const int64_t columns = kgen_last_axis(slots)->extent;
     if (fold->by_rows) {
         // Where the slots are the inner axis, a tile takes several at once to use whole cache lines.
-        // A light reduction reads a few distant rows side by side.
-        const int abreast = fold->is_distant && kgen_is_light(fold->kernel) ? ROWS_ABREAST : 1;
+        // A memory-bound reduction reads a few far-apart rows side by side.
+        const int abreast = fold->outgrows_cache && kgen_is_memory_bound(fold->kernel) ? ROWS_ABREAST : 1;
         const int64_t together = kgen_min(columns, fold->transposes ? 32 : abreast);
         kgen_cut(range, kgen_max(MIN_PIECE, elements / together), MIN_PIECE);
         kgen_cut(slots, kgen_min(MAX_SLOTS, kgen_max(together, elements / range->largest)), 64);
@@ -140,7 +140,7 @@ static bool cut_short_rows(kgen_folding *fold)
     const kgen_signature *signature = &fold->kernel->signature;
     const int64_t length = fold->range.size, lanes = signature->lanes;
     const bool loads_enough = signature->inputs > 1 || 8 * length * signature->itemsize[0] >= 5 * KGEN_VECTOR_BYTES;
-    if (!kgen_is_light(fold->kernel) || !loads_enough || lanes > 16 || length >= lanes || 2 * length < lanes)
+    if (!kgen_is_memory_bound(fold->kernel) || !loads_enough || lanes > 16 || length >= lanes || 2 * length < lanes)
         return false;
     fold->by_rows = true;
     fold->pads = false;
@@ -179,7 +179,8 @@ static void plan_fold_tiles(kgen_folding *fold)
         fold->by_rows = length >= signature->lanes && fold->slots.size < kgen_min(signature->lanes, FEW_SEQUENTIAL_SLOTS);
     else if (range_is_inner)
         fold->by_rows = length >= signature->lanes
-            && (length >= 2 * signature->lanes || kgen_is_light(fold->kernel) || fold->slots.size < signature->lanes);
+            && (length >= 2 * signature->lanes || kgen_is_memory_bound(fold->kernel)
+                || fold->slots.size < signature->lanes);
     else
         fold->by_rows = columns->extent < signature->lanes && length >= kgen_max(KGEN_LONG_RANGE, signature->lanes);
     fold->transposes = fold->by_rows != range_is_inner;
@@ -216,7 +217,7 @@ void kgen_fetch_fold(const kgen_folding *fold, char *scratch, const kgen_piece *
     tile->length = range->size;
     tile->index = range->first;
     tile->count = fold->range.size;
-    tile->is_distant = fold->is_distant && !fold->tiling.stages;
+    tile->outgrows_cache = fold->outgrows_cache && !fold->tiling.stages;
 }
 
 void kgen_move_slots(const kgen_folding *fold, const kgen_piece *slots, int k, char *buffer, char *spare)
@@ -253,7 +254,7 @@ kgen_status kgen_fold(const kgen_fold_kernel *kernel, const kgen_array *arrays, 
     int64_t bytes = 0;
     for (int k = 0; k < signature->inputs + (kernel->finish ? 0 : signature->outputs); k++)
         bytes += signature->itemsize[k];
-    fold.is_distant = fold.slots.size * fold.range.size >= 2 * KGEN_STREAMED_BYTES / bytes;
+    fold.outgrows_cache = fold.slots.size * fold.range.size >= 2 * KGEN_STREAMED_BYTES / bytes;
     kgen_start_tiling(&fold.tiling, signature, arrays);
     kgen_follow(&fold.slots, fold.lead, fold.tiling.data);
     kgen_merge(&fold.slots);

@@ -17,7 +17,7 @@ typedef struct {
     bool by_rows;
     bool transposes;  // rows of tiles go across the inner axis of the arrays
     bool pads;        // tiles with fewer slots than lanes
-    bool is_distant;  // too large for the caches
+    bool outgrows_cache;  // too large for the caches
     kgen_variant variant;
     int64_t vectors;      // of states, for the largest piece of slots
     int64_t state_bytes;  // of those
@@ -50,8 +50,8 @@ static inline bool kgen_needs_split(const kgen_folding *fold, int64_t few)
     return fold->slots.pieces < few && fold->range.pieces > 1 && !fold->kernel->sequential;
 }
 
-// Whether a reduction is so light that joining lanes costs it less than a transposition.
-static inline bool kgen_is_light(const kgen_fold_kernel *kernel)
+// Whether a reduction is so cheap that joining lanes costs it less than a transposition.
+static inline bool kgen_is_memory_bound(const kgen_fold_kernel *kernel)
 {
     return kernel->finish && !kernel->ordered && kernel->signature.cost <= 3 * kernel->signature.inputs;
 }

@@ -127,7 +127,7 @@ kgen_status kgen_reduce(kgen_folding *fold, kgen_workspace *workspace)
         return kgen_no_scratch(workspace);
     call.chunk_states = call.scratch + threads * fold->tiling.scratch_bytes;
 
-    (fold->is_distant ? kgen_parallel_forwards : kgen_parallel_for)(tasks, threads, fold_chunk, &call);
+    (fold->outgrows_cache ? kgen_parallel_forwards : kgen_parallel_for)(tasks, threads, fold_chunk, &call);
     if (call.chunks > 1)
         merge_chunks(&call);
     kgen_free_scratch(call.scratch, workspace);
@@ -155,7 +155,7 @@ bool kgen_reduce_at_once(const kgen_fold_kernel *kernel, const kgen_array *array
     tile.length = tile.count = n;
     tile.index = 0;
     tile.fresh = true;
-    tile.is_distant = false;
+    tile.outgrows_cache = false;
     kernel->rows.fold(&tile, state);
     kernel->finish(state, 1, n, (char *[]){results});
     memcpy(out->data, results, signature->itemsize[1]);

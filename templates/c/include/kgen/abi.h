@@ -63,7 +63,7 @@ typedef struct {
     int64_t index;    // where the range starts
     int64_t count;    // the whole of B
     bool fresh;       // a fold overwrites the states, and doesn't go on from them
-    bool is_distant;  // a hint that the arrays outgrow the caches
+    bool outgrows_cache;  // a hint that the arrays outgrow the caches
 } kgen_tile;
 
 // States lie in whole vectors, in the order of their slots. Where `slots` isn't a multiple of

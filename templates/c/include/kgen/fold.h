@@ -12,9 +12,9 @@ enum { KGEN_LONGEST_BAND = KGEN_FOLD_BAND * 3 / 2 };
 
 enum { KGEN_SHORT_ROW = 8 };          // vectors of a row that is folded beside three others
 enum { KGEN_STRIP = 16 };             // vectors of columns that a row kernel takes through its passes together
-enum { KGEN_LONGEST_TRAILED = 128 };  // vectors of a row: the first cache level then holds its neighbours too
+enum { KGEN_LONGEST_PIPELINED = 128 };  // vectors of a row: the first cache level then holds its neighbours too
 
-// A light reduction reads so many streams at once, out of a batch of rows, if they are so many bytes apart.
+// A memory-bound reduction reads so many streams at once, out of a batch of rows, if they are so many bytes apart.
 enum { KGEN_STREAMS = 4, KGEN_BATCH = 256, KGEN_STREAM_GAP = 64 << 10 };
 
 // How many bytes early a row is asked for. Going across pays only for rows of so many vectors.
@@ -48,9 +48,9 @@ KGEN_INLINE bool kgen_has_middling_rows(const kgen_tile *t)
 }
 
 // For loops that pause between loads, as to write a row or to branch on a block. Then no CPU keeps up with memory.
-KGEN_INLINE bool kgen_is_worth_looking_along(const kgen_tile *t)
+KGEN_INLINE bool kgen_is_worth_prefetching(const kgen_tile *t)
 {
-    return !kgen_prefetcher_keeps_up() || (t->is_distant && t->length >= KGEN_WIDE_ROW * LANES);
+    return !kgen_prefetcher_keeps_up() || (t->outgrows_cache && t->length >= KGEN_WIDE_ROW * LANES);
 }
 
 // Keeps the compiler from moving loads past each other. A prefetcher follows them best in order.

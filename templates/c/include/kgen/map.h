@@ -11,7 +11,7 @@ enum { KGEN_AHEAD = 4096 };
 
 // The same for a loop that does little but load from so many arrays. Copying just one through memory
 // leaves room for early requests on any CPU.
-KGEN_INLINE int64_t kgen_ahead_if_quick(int arrays, bool streams)
+KGEN_INLINE int64_t kgen_prefetch_distance(int arrays, bool streams)
 {
     return kgen_prefetcher_keeps_up() && !(streams && arrays == 1) ? 256 : KGEN_AHEAD;
 }

@@ -129,7 +129,7 @@ class Download(NamedTuple):
         driver.download(self.host, _value(self.word, slots), stream)
 
 
-class Script:
+class LaunchPlan:
     """`libraries` are those that the arrays are from. The work goes on the first one's current stream."""
 
     def __init__(self, op: str, device: driver.Device, libraries: Sequence[ArrayLibrary]) -> None:

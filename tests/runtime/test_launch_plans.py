@@ -1,4 +1,4 @@
-"""A call's script: its numbers, the stream that it runs on, and its capture in a CUDA graph.
+"""A call's launch plan: its numbers, the stream that it runs on, and its capture in a CUDA graph.
 
 These run with `--target cuda`, on a GPU or, from test_cuda.py, in the emulator.
 """
@@ -40,7 +40,7 @@ def copying(operands, source, target):
 
 
 def run_again(done, *numbers):
-    done.script.run([array.address for array in done.arrays], numbers)
+    done.plan.run([array.address for array in done.arrays], numbers)
     return to_host(done.arrays[-1].owner)
 
 
@@ -75,7 +75,7 @@ def test_threads_share_a_script():
     outs = [to_device(X) for _ in range(200)]
 
     def run(n):
-        done.script.run([int(outs[n].gpudata)], [np.array(n, np.float32)])
+        done.plan.run([int(outs[n].gpudata)], [np.array(n, np.float32)])
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(run, range(len(outs))))
