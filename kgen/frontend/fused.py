@@ -28,6 +28,7 @@ from kgen.runtime.native import MISS
 from kgen.runtime.recorder import Recorder
 from kgen.schedule.scheduler import Options
 
+_VARIANTS_IN_A_PACKAGE = 32  # it may have been built with a kernel for each
 _NO_OUT: Any = object()
 
 
@@ -54,7 +55,8 @@ class Fused(Function):
         doc = (inspect.getdoc(function) or "").partition("\n\n")[0] if inspect.isfunction(function) else ""
         file = getattr(getattr(function, "__code__", None), "co_filename", "")
         self.options = Options(self.name, doc, file, specialises=not folder)
-        self._history, self._noted, self._is_inlined = history.History(), set[tuple[str, str]](), False
+        self._history = history.History(_VARIANTS_IN_A_PACKAGE if folder else 1)
+        self._noted, self._is_inlined = set[tuple[str, str]](), False
 
     def __call__(self, /, *args: Any, out: Any = _NO_OUT, **kwargs: Any) -> Any:
         if out is _NO_OUT:

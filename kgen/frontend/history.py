@@ -19,10 +19,13 @@ Sketch = tuple[object, ...]
 
 
 class History:
-    def __init__(self) -> None:
+    """The first `variants` sets of constants of each kind of call are built into kernels."""
+
+    def __init__(self, variants: int) -> None:
+        self._variants = variants
         self.plain: set[Sketch] = set()
         self._plans: dict[tuple[object, ...], list[Plan]] = {}
-        self._numbers: dict[tuple[object, ...], list[Any]] = {}  # the constants of the first call of each kind
+        self._numbers: dict[tuple[object, ...], list[list[str]]] = {}
         self._traces: dict[Sketch, int] = {}  # since the last replay
 
     def plan_for(self, scope: Scope, sketch: Sketch) -> tuple[Plan, list[Any]] | None:
@@ -35,9 +38,12 @@ class History:
         return None
 
     def steady_numbers(self, scope: Scope) -> list[Any]:
-        """Those of its constants that have not changed since the first call of its kind."""
-        first = _entry(self._numbers, tuple(scope.key), scope.numbers)
-        return [number for number, old in zip(scope.numbers, first, strict=True) if repr(number) == repr(old)]
+        """Those of its constants that are to be built in. Past the first variants, only those that have not changed."""
+        known, own = _entry(self._numbers, tuple(scope.key), []), list(map(repr, scope.numbers))
+        if own not in known and len(known) < self._variants:
+            known.append(own)
+        first = own if own in known else known[0]
+        return [number for number, text, old in zip(scope.numbers, own, first, strict=True) if text == old]
 
     def note(self, scope: Scope, sketch: Sketch, trace: Trace, plan: Plan | None) -> None:
         if plan:

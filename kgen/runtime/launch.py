@@ -44,8 +44,12 @@ def run(
         parameters += filter(None, [beside])
         return schedules.run(recorder, schedule, steps, extents, parameters, direct, written)
 
-    for buffer in [x for x in direct if may_overlap and any(_clash(direct[x].now, each.now) for each in parameters)]:
-        written[buffer] = direct.pop(buffer)
+    for buffer, target in list(direct.items()) if may_overlap else ():  # the smaller side goes through a copy
+        clashing = [k for k, x in enumerate(parameters) if _clash(target.now, x.now)]
+        if sum(parameters[k].now.size for k in clashing) >= target.now.size:
+            written[buffer], clashing = direct.pop(buffer), []
+        for k in clashing:
+            parameters[k] = recorder.call(np.ndarray.copy, parameters[k])
     memory = dict(direct)
     for buffer in schedule.inputs:
         memory[buffer] = recorder.call(np.asarray, UNUSED) if buffer.parameter is None else parameters[buffer.parameter]

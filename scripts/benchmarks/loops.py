@@ -14,7 +14,7 @@ BODIES = {
 }
 
 _PROGRAM = """
-import resource, time, numpy as np, kgen
+import time, tracemalloc, numpy as np, kgen
 
 def function(x):
     for _ in range({turns}):
@@ -26,19 +26,19 @@ def timed(call):
     result = call(x)
     return time.perf_counter() - started, result
 
-def peak():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-
-x, fused, before = np.random.default_rng(0).random((200, 200)), kgen.fuse(function), peak()
+x, fused = np.random.default_rng(0).random((200, 200)), kgen.fuse(function)
 (first, _), (warm, result) = timed(fused), min((timed(fused) for _ in range(3)), key=lambda run: run[0])
-memory, (plain, expected) = peak() - before, timed(function)
+plain, expected = timed(function)
+tracemalloc.start()
+fused(x)
+memory = tracemalloc.get_traced_memory()[1] / x.nbytes
 np.testing.assert_allclose(result, expected, 1e-9)
-print(f"{{kgen.explain(fused, x).kernels}} | {{first:.1f}} | {{1e3 * warm:.1f}} | {{1e3 * plain:.1f}} | {{memory:.0f}}")
+print(f"{{kgen.explain(fused, x).kernels}} | {{first:.1f}} | {{1e3 * warm:.1f}} | {{1e3 * plain:.1f}} | {{memory:.1f}}")
 """
 
 
 def report() -> None:
-    print("| loop on 200² float64 | turns | kernels | first call, s | warm, ms | NumPy, ms | added memory, MB |")
+    print("| loop on 200² float64 | turns | kernels | first call, s | warm, ms | NumPy, ms | peak memory, arrays |")
     print("|---|" + "--:|" * 6)
     for name, body in BODIES.items():
         for turns in TURNS:

@@ -366,3 +366,19 @@ def test_explain_shows_each_step_and_why_python_runs_again():
     text = str(report)
     assert all(part in text for part in ("library step matmul", "h = np.tanh(x @ w + 1)", "values, for a branch"))
     assert text.endswith("a branch needs an array's values.")
+
+
+def test_a_fill_that_does_not_fit_is_numpys_error():
+    fused = kgen.fuse(lambda x, n: np.full_like(x, n))
+    assert all(fused(np.uint8([1]), 7) == 7 for _ in range(CALLS))
+    with pytest.raises(OverflowError):
+        fused(np.uint8([1]), 300)
+
+
+def test_a_library_step_that_raises_is_not_tried_again():
+    fused, a = kgen.fuse(lambda a: np.linalg.inv(a * 2)), np.eye(2)
+    for _ in range(CALLS):
+        fused(a)
+    with pytest.raises(np.linalg.LinAlgError) as caught:
+        fused(a * 0)
+    assert "_look_further" not in [entry.name for entry in caught.traceback]

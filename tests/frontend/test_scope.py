@@ -3,6 +3,7 @@
 import dataclasses
 import enum
 import functools
+import importlib
 import io
 
 import numpy as np
@@ -322,3 +323,14 @@ def test_explain_writes_to_stream():
     o = io.StringIO()
     explain(lambda x, o: o.write("a"), vector(), o)
     assert not o.getvalue()
+
+
+def test_numpy_code_in_an_installed_package_is_fused(tmp_path, monkeypatch):
+    (tmp_path / "site-packages").mkdir()
+    text = "import numpy as np\nGAIN = 1\ndef silu(x): return GAIN * x / (1 + np.exp(-x))"
+    (tmp_path / "site-packages/activations.py").write_text(text)
+    monkeypatch.syspath_prepend(tmp_path / "site-packages")
+    installed = importlib.import_module("activations")
+    fused = fuse(lambda x: installed.silu(x) * 2, strict=True)
+    for installed.GAIN in (1, 1, 1, 3):
+        assert_allclose(fused(vector()), installed.silu(vector()) * 2)

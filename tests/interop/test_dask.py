@@ -264,3 +264,13 @@ def test_dask_does_the_library_steps():
     lazy = kgen.fuse(function)(da.from_array(x, chunks=2))
     assert isinstance(lazy, da.Array)
     np.testing.assert_array_equal(lazy.compute(), function(x))
+
+
+@pytest.mark.parametrize(
+    "text", ["x += 1", "y[1:] += 1", "np.add(x, x, out=y.T)", "np.copyto(y, x)", "z = y[1:]; y[1] = 5"]
+)
+def test_a_write_that_dask_would_lose_is_refused(text):
+    names = {"np": np}
+    exec(f"def function(x):\n    y = x * 2\n    {text}\n    return y", names)
+    with pytest.raises(kgen.TraceError, match="Dask cannot make this write"):
+        kgen.fuse(names["function"])(da.ones(4, chunks=2))

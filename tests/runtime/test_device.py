@@ -195,6 +195,22 @@ def test_a_fused_function_views_writes_and_branches_on_the_device():
         assert_same(to_host(x), host)
 
 
+def test_an_element_is_a_copy_and_a_reshape_is_a_view_where_numpys_is():
+    def function(x):
+        x[0, 0], x[0, 1] = x[0, 1], x[0, 0]
+        first = total = x[1, 0]
+        total += x[1, 1]
+        for part in (x[:, :4].reshape(2, 2, 2), x[:, ::2].reshape(-1), x[:, :4].reshape(-1), x[:, ::2].ravel()):
+            part += 1
+        return x - first + total
+
+    fused, host = kgen.fuse(function), np.arange(12, dtype=np.float32).reshape(2, 6)
+    x = to_device(host)
+    for _ in range(3):
+        assert_same(to_host(fused(x)), function(host))
+        assert_same(to_host(x), host)
+
+
 @pytest.mark.parametrize("function", [lambda x: np.median(x), lambda x: x[x > 0], lambda x: np.float32(x)])
 def test_a_step_that_the_library_lacks_is_not_done_on_the_host(function):
     with pytest.raises(kgen.TraceError, match="device"):

@@ -72,3 +72,20 @@ def test_a_costly_value_is_computed_before_it_is_broadcast(fuse):
     assert ("sin_f64" in first, "sin_f64" in second) == (True, False)
     assert kgen.explain(function, x, x).launches == 1
     np.testing.assert_allclose(fuse(function)(x, g), function(x, g), 1e-14)
+
+
+def test_a_loop_lets_go_of_what_its_library_steps_make():
+    def blur(x):
+        total = x * 0
+        for k in range(40):
+            total += np.roll(x, k)
+        return total
+
+    fused, x = kgen.fuse(blur), np.ones(500_000)
+    fused(x[:99])
+    for _ in range(3):
+        tracemalloc.start()
+        assert fused(x)[0] == 40
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert peak < 5 * x.nbytes

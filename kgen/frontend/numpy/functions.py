@@ -77,7 +77,8 @@ def nan_to_num(x: Tensor, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = N
 
 def full_like(a: Tensor, fill_value: Any, dtype: Any = None) -> Tensor:
     kind: DType = a.dtype if dtype is None else dtype_of(dtype)
-    fill = values.as_tensor(a.symbols, fill_value).cast(kind)
+    given = values.operands(a.symbols, [a.cast(kind), fill_value])[1]
+    fill = values.typed(a.symbols, given, kind if values.kind_of(given) == dtypes.WEAK_INT else None).cast(kind)
     return ufuncs.written(a.cast(kind), fill).laid_out_as(a)
 
 

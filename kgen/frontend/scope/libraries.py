@@ -1,5 +1,6 @@
 """What is known of the functions, classes and objects of libraries, whose code a survey does not read."""
 
+import builtins
 import functools
 import os
 import sys
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from kgen import resources
+from kgen.frontend.scope.bytecode import reads_of
 from kgen.function import Function
 
 
@@ -52,6 +54,7 @@ _BY_NAME = {
 _MAY_DO_ANYTHING = _words("attrgetter geterr methodcaller open seterr seterrcall")
 _EFFECTFUL_OF_NUMPY = ("from", "genfrom", "get", "info", "load", "print", "save", "set_", "setbuf", "show", "test")
 _FUNCTIONS = _words("function cython_function_or_method _ArrayFunctionDispatcher _lru_cache_wrapper")
+_ARRAY_LIBRARIES = _words("cupy dask ml_dtypes numpy pycuda scipy torch")
 _FOLDERS = (os.path.dirname(os.__file__) + os.sep, resources.PACKAGE + os.sep, "<frozen")
 _IS_HEAP_TYPE = 1 << 9
 
@@ -70,6 +73,8 @@ def home_of(value: Any) -> str:
 
 def is_installed(value: FunctionType | type) -> bool:
     """Whether it is part of Python or of an installed package."""
+    if home_of(value) in _ARRAY_LIBRARIES:  # wherever they lie
+        return True
     if isinstance(value, FunctionType):
         path = value.__code__.co_filename
     elif not value.__flags__ & _IS_HEAP_TYPE:
@@ -79,6 +84,25 @@ def is_installed(value: FunctionType | type) -> bool:
     else:
         path = getattr(module, "__file__", None) or "<frozen" * (value.__module__ in sys.builtin_module_names)
     return path.startswith(_FOLDERS) or "site-packages" in path or "dist-packages" in path
+
+
+def is_third_party(value: Any) -> bool:
+    """Whether it is a Python function from neither Python itself nor a library of arrays."""
+    home = home_of(value)
+    return (
+        type(value) is FunctionType and home not in (*_ARRAY_LIBRARIES, "kgen") and home not in sys.stdlib_module_names
+    )
+
+
+def is_numpy_code(value: Any, depth: int = 4) -> bool:
+    """Whether it is such a function that names nothing but NumPy, numbers and others like it, so is worth reading."""
+    if not (depth and is_third_party(value)) or value.__closure__ or (reads := reads_of(value.__code__)).imports:
+        return False
+    for found in (value.__globals__.get(name, vars(builtins).get(name)) for name in reads.globals):
+        is_plain = isinstance(found, int | float | str | tuple | np.generic | np.ndarray) or found is value
+        if not (is_plain or home_of(found) in ("builtins", "math", "numpy") or is_numpy_code(found, depth - 1)):
+            return False
+    return True
 
 
 def is_op(value: Any) -> bool:

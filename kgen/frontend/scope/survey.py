@@ -199,7 +199,7 @@ class _Walk:
         if not isinstance(value, FunctionType | type):
             return False
         is_own = self._home not in _NEVER_THE_USERS and libraries.home_of(value) == self._home
-        return is_own or not libraries.is_installed(value)
+        return is_own or not libraries.is_installed(value) or libraries.is_numpy_code(value)
 
     def _is_instance(self, value: Any) -> bool:
         """Whether all its state is in its attributes."""

@@ -37,10 +37,18 @@ class Costs:
             self._pending_operations += 1
             self._gain += elements * (_PASS + _COSTLY * min(cost - 1, 25) / 25 * (cost < FOLD_COST))
 
+    def allocated(self) -> None:
+        """A library step has made an array, which pending work may keep alive."""
+        self._pending_cost += TURN_COST // 2
+        self._pending_operations += MOST_PENDING // 16
+
     def flushed(self, elements: int) -> None:
         """`elements` are those of all its launches."""
-        self._pending_cost = self._pending_operations = 0
+        self.cut()
         self._gain, self._loss = self._gain - _PASS * elements, self._loss + _FLUSH
+
+    def cut(self) -> None:
+        self._pending_cost = self._pending_operations = 0
 
     def needs_cut(self, has_turned: bool) -> bool:
         return self._pending_operations >= MOST_PENDING or (has_turned and self._pending_cost >= TURN_COST)

@@ -1,8 +1,9 @@
 """Views and library steps of arrays on a device. Nothing here copies an array to the host, but `values_of`."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from itertools import accumulate, pairwise
 from sys import modules
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 from kgen import cuda
 from kgen.frontend.numpy import dispatch
 from kgen.frontend.tracing import keys, templates
-from kgen.runtime import device
+from kgen.runtime import arrays, device
 from kgen.runtime.cuda import driver, elemwise, queue
 from kgen.runtime.library import builtin
 
@@ -23,7 +24,7 @@ def values_of(array: Any) -> Any:
 def view(function: Callable[..., Any], owner: Any, *args: Any, **kwargs: Any) -> Any:
     """What one of NumPy's functions that give views does, as an array of the owner's kind."""
     array: Any = device.recognise("view", owner)
-    if dispatch.name_of(function) in ("reshape", "ravel") and not _is_dense(array):
+    if not _can_view(array, function, args, kwargs):
         with queue.open_queue("reshape", builtin(), [array]) as work:
             array = elemwise.copy(work, array, work.result(array.shape, array.dtype))
     if function is operator.getitem:  # so that NumPy reads no element
@@ -34,9 +35,17 @@ def view(function: Callable[..., Any], owner: Any, *args: Any, **kwargs: Any) ->
     return _viewed(array, result.shape, result.strides, offset)
 
 
-def _is_dense(array: Any) -> bool:
-    steps = zip(array.shape, array.strides, device.dense_strides(array.shape, array.dtype.itemsize), strict=True)
-    return all(extent == 1 or stride == dense for extent, stride, dense in steps)
+def _can_view(array: Any, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+    """As NumPy decides it. A reshape must keep each place where one axis doesn't go on from the next."""
+    if (name := dispatch.name_of(function)) not in ("reshape", "ravel") or not array.size:
+        return True
+    axes = [axis for axis in zip(array.shape, array.strides, strict=True) if axis[0] > 1]
+    ends = zip(accumulate((extent for extent, _ in axes), operator.mul), pairwise(axes), strict=False)
+    breaks = {end for end, ((_, outer), (extent, inner)) in ends if outer != extent * inner}
+    if name == "ravel":
+        return not breaks and all(stride == array.dtype.itemsize for _, stride in axes[-1:])
+    shape = function(arrays.placeholder(array.shape, array.dtype), *args, **kwargs).shape
+    return breaks <= set(accumulate(shape, operator.mul))
 
 
 def _viewed(array: Any, shape: tuple[int, ...], strides: tuple[int, ...], offset: int) -> Any:

@@ -80,12 +80,14 @@ def _view(trace: Trace, tensor: Tensor, function: Any, args: Sequence[Any], kwar
         raise NoKernelError("it views a single number")
     base, trace.symbols.shows_ranks = args[0]._array, True
     array = trace.pending.add(_new(trace, tensor, [base]))
-    if base.is_scalar or trace.backend:  # neither can be written through a view
+    if base.is_scalar:
+        return trace.tracer(array)
+    array.is_shared = base.is_shared = True
+    if trace.backend:  # it has no views, and refuses to write to what is shared
         return trace.tracer(array)
     parts = [templates.template_of(x, _symbol) for x in (*args[1:], *kwargs.values())]
     array.view = base, with_keywords(function if base.in_numpy else steps.device_view(function), tuple(kwargs)), parts
     array.dtype, array.leaves, array.in_numpy = base.dtype, base.leaves, base.in_numpy
-    array.is_shared = base.is_shared = True
     if tensor.op == "reshape" and base.variable and base.in_numpy and not trace.settings.is_generic:
         trace.pending.realise(array)  # a kernel would copy it
     return trace.tracer(array)

@@ -72,4 +72,5 @@ class Tracing(Trace):
             return False
         if any(x.from_arguments for x in found):
             return not self.settings.strict and not any(x.dims or x.variable.ref < len(self.leaves) for x in found)
-        return not self.on_host or all(math.prod(self.symbols.shape(x.dims)) <= _SMALL for x in found)
+        is_small = all(math.prod(self.symbols.shape(x.dims)) <= _SMALL for x in found)
+        return is_small or not (self.on_host and self.symbols.specialises)

@@ -48,6 +48,10 @@ class Pending:
         self._numbers = count(len(interpreter.variables))
         self._arrays: WeakValueDictionary[int, Array] = WeakValueDictionary()  # that Python can still get at
 
+    @property
+    def has_work(self) -> bool:
+        return any(not array.view for array in self._arrays.values())
+
     def variable(self, number: int | None = None) -> Variable:
         return Variable(next(self._numbers) if number is None else number, self._queue)
 

@@ -123,7 +123,8 @@ class Interpreter:
             made = self._backend.run(recorder.name, step.schedule, extents, [x.now for x in parameters])
             results = [recorder.note(x, now) for x in made]
         else:
-            may_overlap = any(variable >= self._given for variable in step.targets.values())  # a view of an input may
+            reads_views = any(type(template) is Ref and template >= self._given for template, _ in step.parameters)
+            may_overlap = reads_views or any(variable >= self._given for variable in step.targets.values())
             results = launch.run(
                 recorder,
                 step.schedule,

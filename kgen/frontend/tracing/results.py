@@ -18,8 +18,8 @@ from kgen.runtime import device
 class Results:
     """Those of one step. `given` are its operands, and `written` those that it is known to write to."""
 
-    def __init__(self, trace: Trace, name: str, given: Sequence[Any], written: Sequence[Any]) -> None:
-        self._trace, self._name, self._written = trace, name, written
+    def __init__(self, trace: Trace, name: str, given: Sequence[Any], written: Sequence[Any], may_share: bool) -> None:
+        self._trace, self._name, self._written, self._may_share = trace, name, written, may_share
         self._tracers = [x for x in given if is_tracer(x)]
         self._untraced = [x for x in given if type(x) is np.ndarray]  # Python can write to these at any time
 
@@ -36,12 +36,19 @@ class Results:
         if (like := self._description(result)) is None:
             return self._as_it_is(result)
         found = [x._array for x in self._tracers]
-        array = Array(like.dtype, trace.symbols.fixed(like.shape), None, is_shared=True, in_numpy=like is result)
+        array = Array(
+            like.dtype, trace.symbols.fixed(like.shape), None, is_shared=self._may_share, in_numpy=like is result
+        )
         array.is_scalar = variable.holds_scalar = isinstance(result, np.generic)
         array.from_arguments = any(x.from_arguments for x in found)
         if like is not result or result.base is not None or any(trace.real(x) is result for x in self._tracers):
             array.leaves = frozenset().union(*(x.leaves for x in found))
+        if like is result and array.dims and not any(self._shares(result, x) for x in self._tracers):
+            trace.costs.allocated()
         return trace.tracer(trace.pending.hold(array, variable))
+
+    def _shares(self, result: Any, tracer: Any) -> bool:
+        return bool(tracer._array.in_numpy and np.may_share_memory(result, self._trace.real(tracer)))
 
     def _operand_that_is(self, result: Any) -> Any:
         """Only if that is so for any layout, or else Python could tell. Two tracers may have one array."""

@@ -1,5 +1,6 @@
 """Library steps: operations that the arrays' own library does, on real arrays."""
 
+import dataclasses
 import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
@@ -19,6 +20,8 @@ from kgen.frontend.tracing.tracers import Intercepted, Number, Proxy, is_tracer
 from kgen.function import Function
 from kgen.runtime import device
 
+_GIVE_VIEWS = ("array_split", "atleast_", "diagonal", "flip", "imag", "mT", "real", "rot90", "split")
+
 
 def library_step(trace: Trace, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], reason: str) -> Any:
     """`reason` says why no kernel does it. There is none for work that is too small for one."""
@@ -29,6 +32,9 @@ def library_step(trace: Trace, function: Any, args: Sequence[Any], kwargs: Mappi
     is_element = is_basic and keys.picks_element(args[0], args[1])
     is_slice = is_basic and not is_element and function is operator.getitem
     is_listed = bool(reason and tracers) and not is_slice
+    if not trace.on_host and tracers and libraries.is_third_party(function):  # it may well be NumPy code
+        trace.forbid_replay(f"kgen cannot see into {name}")
+        return function(*args, **kwargs)
     trace.refuse_if_strict(reason, is_listed and any(x._array.from_arguments for x in tracers))
     if trace.settings.is_generic and tracers:
         raise sites.cannot_trace("it takes a slice, or has a step that is no kernel", "")
@@ -38,7 +44,10 @@ def library_step(trace: Trace, function: Any, args: Sequence[Any], kwargs: Mappi
             return plainly(trace, function, args, kwargs)
 
     outcome = _effects(function, args, kwargs)
-    _prepare(trace, tracers, outcome)
+    may_share = not trace.backend or is_slice or name.startswith(_GIVE_VIEWS)
+    if trace.backend and any(is_tracer(x) and not x._array.in_numpy for x in outcome.written or ()):
+        _check_lazy_write(function, args[0])
+    _prepare(trace, tracers, outcome, may_share)
     if not outcome.is_stable or any(type(x) in (np.ndarray, Intercepted) for x in given):
         trace.forbid_replay(f"{name} may have effects, or results whose shapes depend on values")
     call = _in_library(function, tracers, is_basic and function is operator.getitem)
@@ -50,7 +59,12 @@ def library_step(trace: Trace, function: Any, args: Sequence[Any], kwargs: Mappi
     if is_listed and trace.report:
         trace.report.library_steps.append(name)
         trace.note(f"library step {name}: {reason}")
-    returned = Results(trace, name, given, outcome.written or ()).traced(result, variable)
+    returned = Results(trace, name, given, outcome.written or (), may_share).traced(result, variable)
+    if is_element and is_tracer(returned) and not returned._array.in_numpy:  # its library has given a view
+        element = dataclasses.replace(
+            returned._array, variable=None, is_scalar=True, is_shared=False, leaves=frozenset()
+        )
+        returned = trace.tracer(trace.pending.add(element))
     if trace.is_open:
         sizes = [math.prod(trace.symbols.shape(x._array.dims)) for x in tracers]
         trace.count(1 if is_element else max(sizes, default=2))
@@ -104,7 +118,13 @@ def _effects(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> E
     return effects.of(function, args, kwargs, lambda x: is_tracer(x) or type(x) is np.ndarray)
 
 
-def _prepare(trace: Trace, tracers: Sequence[Any], outcome: Effects) -> None:
+def _check_lazy_write(function: Any, target: Any) -> None:
+    """Dask has no views, and assigns to an array by changing its graph."""
+    if function is not operator.setitem or target._array.is_shared:
+        raise sites.cannot_trace("Dask cannot make this write to an argument or a view", "make a new array")
+
+
+def _prepare(trace: Trace, tracers: Sequence[Any], outcome: Effects, may_share: bool) -> None:
     """Puts its arrays in memory, and before a write all others too. The plan then holds only for these shapes."""
     if not tracers:
         return
@@ -112,7 +132,7 @@ def _prepare(trace: Trace, tracers: Sequence[Any], outcome: Effects) -> None:
         trace.pending.flush()
     for tracer in tracers:
         trace.pending.realise(tracer._array)
-        tracer._array.is_shared = True
+        tracer._array.is_shared |= may_share
     for tracer in filter(is_tracer, outcome.written or ()):
         trace.note_write(tracer._array)
     trace.has_steps = True

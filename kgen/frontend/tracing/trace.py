@@ -234,8 +234,10 @@ class Trace:
         has_turned = self.sites.advance()
         if self.is_open and not self.settings.is_generic and self.costs.needs_cut(has_turned):
             self.pending.is_in_loop |= has_turned
+            if self.pending.has_work:
+                self.note("a cut, so that " + ("turns share kernels" if has_turned else "a graph stays small"), ())
             self.pending.flush()
-            self.note("a cut, so that " + ("a loop's turns share kernels" if has_turned else "a graph stays small"), ())
+            self.costs.cut()
 
     def count(self, elements: int, cost: int = 0) -> None:
         """After each."""
