@@ -39,7 +39,7 @@ class Backend(Protocol):
     def run(self, name: str, schedule: Any, sizes: Sequence[int], parameters: Sequence[Any]) -> list[Any]:
         """The results of a schedule."""
 
-    def checked(self, array: Any, flag: Any, message: str) -> Any:
+    def checked(self, array: Any, flag: Any, verify: Callable[[Any], None]) -> Any:
         """The same array, whose evaluation raises a ValueError if the flag is true."""
 
 

@@ -15,7 +15,7 @@ from kgen.frontend import history, signatures
 from kgen.frontend.scope import leaves
 from kgen.frontend.scope.nodes import Leaf, Scope
 from kgen.frontend.scope.survey import survey
-from kgen.frontend.tracing import calls, errstate, plain, plans
+from kgen.frontend.tracing import calls, errstate, interpreter, plain
 from kgen.frontend.tracing.operations import Tracing
 from kgen.frontend.tracing.report import Report
 from kgen.frontend.tracing.sites import Sites
@@ -121,7 +121,7 @@ class Fused(Function):
                 self._history.leave_to_numpy(scope, sketch)
             return plain.call(self.name, scope, out)
         if found := self._history.plan_for(scope, sketch):
-            return plans.replay(found[0], recorder, scope.leaves, found[1])
+            return interpreter.replay(found[0], recorder, scope.leaves, found[1])
 
         settings = self.settings(scope)
         if self.library.folder or usage.is_on():
@@ -134,7 +134,7 @@ class Fused(Function):
             result, plan = calls.call(trace, scope, out)
         self._history.note(scope, sketch, trace, None if trace.backend else plan)
         if plan and result is calls.NOT_RUN:
-            return plans.replay(plan, recorder, scope.leaves, plan.symbols.values)
+            return interpreter.replay(plan, recorder, scope.leaves, plan.symbols.values)
         recorder.is_repeatable = False
         return result
 

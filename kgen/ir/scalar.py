@@ -20,8 +20,9 @@ _ON_BOOL = {"+": "|", "*": "&", "maximum": "|", "minimum": "&"}
 class Node:
     """A value. One `Graph` gives equal expressions the same node, so `is` compares them.
 
-    `op` is a primitive, "where", "cast", or one of the leaves: "const", "input" (an array's
-    element) and "uniform" (one number for the whole call). A leaf's `value` is its number or name.
+    `op` is a primitive, "where", "cast", "load" (from an address; its `value` names the dtype there), or one of the
+    leaves: "const", "input" (an array's element) and "uniform" (one number for the whole call). A leaf's `value` is
+    its number or name.
     """
 
     __slots__ = ("args", "dtype", "op", "value")

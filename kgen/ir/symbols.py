@@ -23,6 +23,7 @@ class Symbols:
         self.shows_ranks = False  # the program has asked for an array's rank, or moved its axes
         self.shows_shapes = False  # it has used extents as numbers
         self.specialises = False  # a number may get a kernel of its own, where that is far quicker
+        self.views: dict[Any, Any] = {}  # for `Tensor.rebased`
         self._constants: dict[tuple[type, str], int] = {}
         self._varying: dict[int, int] = {}
         self._acted_on: set[int] = set()
@@ -94,6 +95,13 @@ class Symbols:
 
     def fixed(self, shape: Iterable[int]) -> Dims:
         return tuple([None if extent == 1 else self.constant(extent) for extent in shape])
+
+    def fix(self, dims: Dims) -> shapes.Extents:
+        """The extents, to which the graph is kept from now on."""
+        shape = self.shape(dims)
+        if dims != (fixed := self.fixed(shape)):
+            self.broadcast([dims, fixed])
+        return shape
 
     def shape(self, dims: Dims) -> shapes.Extents:
         return shape_of(dims, self.values)

@@ -13,13 +13,28 @@
 | broadcast | none                                                         |
 | layout    | none; in memory it is like its second argument, or in C order |
 | reshape   | none                                                         |
+| load      | none; the element at each address, or 0 for the null one     |
+
+The scheduler takes only those. `kgen.transforms` turns the others into them, for known extents:
+
+| op          | its attribute                                                        |
+|-------------|----------------------------------------------------------------------|
+| slice       | a `Section` of its argument                                          |
+| concatenate | the axis, counted from 0; none of the pieces is empty along it       |
+| gather      | none; a table, and then an int64 index within range for each axis    |
+| iota        | none; it is the vector 0, 1, 2, ...                                  |
+| empty       | none; its elements may be anything                                   |
 """
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from kgen.ir.dtypes import DType
+from kgen.ir.sections import Section
 from kgen.ir.symbols import Dims, Symbols
+
+LAST = 1 << 30  # the order of an input that is no argument
+_FOR_TRANSFORMS = frozenset(["slice", "concatenate", "gather", "iota", "empty"])
 
 
 class Input(NamedTuple):
@@ -56,13 +71,14 @@ class Fold(NamedTuple):
 class Tensor:
     """A node as a front end builds it. It never changes, and lasts only while something needs it."""
 
-    __slots__ = ("args", "attribute", "dims", "dtype", "line", "op", "symbols")
+    __slots__ = ("args", "attribute", "dims", "dtype", "is_plain", "line", "op", "symbols")
 
     def __init__(
         self, symbols: Symbols, op: str, args: tuple["Tensor", ...], dtype: DType, dims: Dims, attribute: Any = None
     ) -> None:
         self.symbols, self.op, self.args, self.dtype, self.dims = symbols, op, args, dtype, dims
         self.attribute = attribute
+        self.is_plain: bool = op not in _FOR_TRANSFORMS and all(arg.is_plain for arg in args)  # for the scheduler
         self.line: Any = None  # where a program asked for it
 
     @property
@@ -78,6 +94,13 @@ class Tensor:
         axes = tuple(axes)
         return self._then("view", self.dtype, tuple([d if d is None else self.dims[d] for d in axes]), axes)
 
+    def sliced(self, part: Section) -> "Tensor":
+        return self._then("slice", self.dtype, self.symbols.fixed(part.shape), part)
+
+    def copied(self) -> "Tensor":
+        """The same values, which can be stored apart."""
+        return self._then("cast", self.dtype, self.dims, False)
+
     def broadcast_to(self, dims: Dims) -> "Tensor":
         return self if dims == self.dims else self._then("broadcast", self.dtype, dims)
 
@@ -89,6 +112,14 @@ class Tensor:
 
     def laid_out_as(self, other: Any) -> "Tensor":
         return Tensor(self.symbols, "layout", (self, other), self.dtype, self.dims) if len(self.dims) > 1 else self
+
+    def rebased(self, old: "Tensor", new: "Tensor") -> "Tensor":
+        """For a view of `old`, the same view of `new`. It is one and the same tensor each time."""
+        if self is old:
+            return new
+        if (key := (self, new)) not in (known := self.symbols.views):
+            known[key] = self.args[0].rebased(old, new)._then(self.op, self.dtype, self.dims, self.attribute)
+        return known[key]  # type: ignore[no-any-return]
 
     def _then(self, op: str, dtype: DType, dims: Dims, attribute: Any = None) -> "Tensor":
         return Tensor(self.symbols, op, (self,), dtype, dims, attribute)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kgen.ir.sections import Section
 from kgen.runtime import subclasses, tensors
 
 # Where each library but PyTorch keeps its class of device arrays.
@@ -53,6 +54,14 @@ def viewed(array: Any, shape: Sequence[int], strides: Sequence[int]) -> Any:
         return array.viewed(shape, strides)
     bits = array.view(f"u{array.itemsize}")  # as_strided loses a dtype that NumPy doesn't have itself
     return np.lib.stride_tricks.as_strided(bits, shape, strides).view(array.dtype)
+
+
+def section_of(array: Any, part: Section) -> Any:
+    """Of a host or a device array."""
+    offset, strides = part.in_memory(array.strides)
+    if type(array) is DeviceArray:
+        return array.viewed(part.shape, strides, offset)
+    return viewed(array[(*(slice(first, None) for first in part.start), ...)], part.shape, strides)
 
 
 def may_overlap(a: Any, b: Any) -> bool:

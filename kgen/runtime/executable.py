@@ -6,11 +6,13 @@ An instruction calls a function on registers and constants. The arguments are th
 
 from collections.abc import Callable, Sequence
 from enum import IntEnum
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from kgen.runtime import arrays, tensors
+from kgen.ir.sections import Section
+from kgen.runtime import arrays, device, tensors
 from kgen.runtime.native import MISS, Binding, Layout, Runtime, Status, address_of, packed
 
 _IS_REGISTER, _IS_LAST_USE, _TAG_BITS = 1, 2, 2
@@ -29,8 +31,10 @@ class Opcode(IntEnum):
     FLOAT32 = 6
     FLOAT64 = 7
     VIEW_TENSOR = 8
-    LAUNCH = 9
-    RETURN = 10
+    VIEW_SECTION = 9
+    LAUNCH = 10
+    REPEAT = 11
+    RETURN = 12
 
 
 class GuardError(Exception):
@@ -127,6 +131,37 @@ class ViewTensor(Intrinsic):
 
     def __call__(self, *operands: Any) -> Any:
         return arrays.as_target("", operands[0]) if self._is_written else tensors.view("", operands[0])
+
+
+class ViewSection(Intrinsic):
+    """A section of an array that has a certain dtype and shape."""
+
+    opcode = Opcode.VIEW_SECTION
+
+    def __init__(self, dtype: np.dtype, shape: Sequence[int], part: Section) -> None:
+        self._shape, self._part, self._whole = shape, part, Layout(dtype, shape)
+        self._words = packed([address_of(self._whole), len(part.shape), *part.shape, *part.start, *chain(*part.steps)])
+        self.data = address_of(self._words)
+
+    def __call__(self, *operands: Any) -> Any:
+        if operands[0].shape != self._shape:
+            raise ValueError("an array changed its shape during the call")
+        return device.section_of(operands[0], self._part)
+
+
+class Repeat(Intrinsic):
+    """A loop. Its body takes a list, in which each turn leaves its arrays for the next, and has no guards."""
+
+    opcode = Opcode.REPEAT
+
+    def __init__(self, runtime: Runtime, body: "Executable", turns: int) -> None:
+        self._run_first, self._body, self._turns = runtime.run_first, body, turns
+        self._words = packed([address_of(body), turns])
+        self.data = address_of(self._words)
+
+    def __call__(self, *operands: Any) -> None:
+        for _ in range(self._turns):
+            self._run_first((self._body,), operands)
 
 
 class Launch(Intrinsic):

@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from kgen.ir.sections import Section
 from kgen.ir.shapes import Extents
 from kgen.ir.symbols import shape_of
-from kgen.runtime.executable import Empty, EmptyLike, Launch
+from kgen.runtime import device
+from kgen.runtime.executable import Empty, EmptyLike, Launch, ViewSection
 from kgen.runtime.library import Library
 from kgen.runtime.native import Layout
-from kgen.runtime.recorder import Recorder, Value
+from kgen.runtime.recorder import DevicePart, Recorder, Value
 from kgen.runtime.views import UNUSED, Bound, View, bound
 from kgen.schedule.buffers import Buffer, Schedule
 from kgen.schedule.kernels import Kernel
@@ -52,7 +54,11 @@ def run(
             parameters[k] = recorder.call(np.ndarray.copy, parameters[k])
     memory = dict(direct)
     for buffer in schedule.inputs:
-        memory[buffer] = recorder.call(np.asarray, UNUSED) if buffer.parameter is None else parameters[buffer.parameter]
+        if buffer.parameter is not None:
+            memory[buffer] = parameters[buffer.parameter]
+        else:
+            shape = shape_of(buffer.dims, extents)
+            memory[buffer] = recorder.call(np.asarray, device.viewed(UNUSED, shape, device.dense_strides(shape, 1)))
     parameters.clear()
     for step in steps:
         _run_step(recorder, step, extents, memory, any_shape)
@@ -61,6 +67,34 @@ def run(
     for buffer, target in written.items():
         recorder.call(operator.setitem, target, ..., memory[buffer])
     return [written.get(buffer) or memory[buffer] for buffer in schedule.results]
+
+
+def section_of(recorder: Recorder, array: Value, part: Section) -> Value:
+    """As a parameter or a target."""
+    if type(array.now) is not np.ndarray:
+        return DevicePart(array, part)
+    return recorder.call(_viewer(array.now.dtype, array.now.shape, part), array)
+
+
+_viewer = lru_cache(1024)(ViewSection)
+
+
+def place_of(array: Any, part: Section, axis: int) -> Any:
+    """A section's stride along an axis, or for -1 its address, as a kernel takes a number."""
+    whole: Any = array if type(array) is np.ndarray else device.recognise("", array)
+    offset, strides = part.in_memory(whole.strides)
+    if axis >= 0:
+        return np.array(strides[axis], np.int64)
+    return np.array(offset + (array.ctypes.data if whole is array else whole.address), np.int64)
+
+
+def allocate(recorder: Recorder, shape: Extents, dtype: np.dtype, like: Value | None, beside: Value | None) -> Value:
+    """On the host, its axes lie in the order of `like`'s. `beside` is an array on the device, if it is to be there."""
+    if beside:
+        from kgen.runtime.cuda import schedules
+
+        return schedules.allocate(recorder, shape, dtype, beside)
+    return recorder.call(np.empty_like, like, dtype, "K", False, shape) if like else recorder.call(Empty(dtype, shape))
 
 
 def _run_step(recorder: Recorder, step: Bound, extents: Extents, memory: dict[Buffer, Value], any_shape: bool) -> None:
@@ -81,8 +115,10 @@ def _run_step(recorder: Recorder, step: Bound, extents: Extents, memory: dict[Bu
 
 
 def _clash(target: Any, other: Any) -> bool:
-    is_same = target.__array_interface__ == other.__array_interface__
-    return not is_same and bool(np.may_share_memory(target, other))
+    """The runtime copes with one that is only shifted."""
+    steps = [[stride * (n > 1) for n, stride in zip(x.shape, x.strides, strict=True)] for x in (target, other)]
+    is_shifted = target.shape == other.shape and steps[0] == steps[1] and target.dtype == other.dtype
+    return not is_shifted and bool(np.may_share_memory(target, other))
 
 
 def _viewed(recorder: Recorder, view: View, array: Value) -> Value:

@@ -30,7 +30,7 @@ _new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_ob
 _OF_NUMPY = (94, 282)
 _OF_PYTHON = """PyEval_SaveThread PyEval_RestoreThread PyLong_AsVoidPtr PyLong_FromLong PyFloat_AsDouble
     PyBytes_AsString Py_IncRef Py_DecRef PyObject_Vectorcall PyObject_RichCompareBool PyErr_ExceptionMatches
-    PyErr_Occurred PyErr_Clear PyErr_CheckSignals"""
+    PyErr_Occurred PyErr_Clear PyErr_CheckSignals PyErr_NoMemory"""
 
 MISS = object()  # what `run_first` gives if no executable fits
 
@@ -38,7 +38,7 @@ Entry = Callable[[tuple[Any, ...]], int]  # from a call's operands to its status
 
 # The runtime is compiled by whoever calls first, and it only plans and copies, so it is barely optimised.
 RUNTIME_UNITS = (
-    Unit([f"runtime/{name}.c" for name in ("pool", "layout", "tiles", "map", "numpy", "blocks")], ["-Og"]),
+    Unit([f"runtime/{name}.c" for name in ("pool", "layout", "tiles", "map", "shifted", "numpy", "blocks")], ["-Og"]),
     Unit([f"runtime/{name}.c" for name in ("fold", "reduce", "scan", "row", "diag", "mesh", "executable")], ["-Og"]),
     Unit(["runtime/copy.c", "runtime/indices.c"], ["-O1"]),
 )

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from itertools import count
 from typing import Any
 
+from kgen.ir.sections import Section
 from kgen.runtime.executable import EQUAL, SAME, Executable, Instruction, Register
 from kgen.runtime.library import Library
 
@@ -18,8 +19,24 @@ class Value:
         self.now, self.register = now, register
 
 
+class Constant(Value):
+    """An array on the host that is the same in each call, so a device can be given a copy."""
+
+    __slots__ = ()
+
+
+class DevicePart(Value):
+    """A section of a device array, which is made only as a kernel's operand. `now` is the whole array."""
+
+    __slots__ = ("section",)
+
+    def __init__(self, whole: Value, section: Section) -> None:
+        super().__init__(whole.now, whole.register)
+        self.section = section
+
+
 def now(operand: Any) -> Any:
-    return operand.now if type(operand) is Value else operand
+    return operand.now if isinstance(operand, Value) else operand
 
 
 class Recorder:
@@ -31,6 +48,8 @@ class Recorder:
         self.is_repeatable = True  # the guards cover all that the call depends on
         self.has_tensors = False  # on the host
         self.addresses: dict[Register, Any] = {}  # of the device arrays whose layouts are guarded
+        self.made: set[Register] = set()  # those of them that kernels have made, which overlap no other
+        self.compared: set[tuple[Register, Register]] = set()  # those whose overlap is guarded
         self._instructions: list[Instruction] = []
         self._registers = count(len(arguments))
         self._undoable: int | None = None
@@ -42,13 +61,13 @@ class Recorder:
         return other
 
     def call(self, function: Callable[..., Any], *operands: Any) -> Value:
-        return self.note(function(*[x.now if type(x) is Value else x for x in operands]), function, *operands)
+        return self.note(function(*[x.now if isinstance(x, Value) else x for x in operands]), function, *operands)
 
     def note(self, result: Any, function: Callable[..., Any], *operands: Any) -> Value:
         """A call that has been made already, or need not be."""
         target = Register(next(self._registers))
         if self.is_repeatable:
-            registers = [x.register if type(x) is Value else x for x in operands]
+            registers = [x.register if isinstance(x, Value) else x for x in operands]
             self._instructions.append(Instruction(function, registers, target))
         return Value(result, target)
 

@@ -24,6 +24,7 @@ class Buffer:
     dims: Dims
     parameter: int | None = None  # its number among the graph's
     like: tuple["Load", ...] = ()  # it is laid out as these are, if they agree; else in C order
+    is_order: bool = False  # it has no elements, and stands for C order in another's `like`
     maker: Any = None  # the fold or the store, while kernels are being grouped
 
 

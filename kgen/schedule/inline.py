@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kgen.ir import tensor
-from kgen.ir.dtypes import INT64, DType
+from kgen.ir.dtypes import BOOL, INT64, DType
 from kgen.ir.scalar import Function, Node
 from kgen.ir.symbols import Dims
 from kgen.schedule.buffers import Buffer, Load, extents_of, natural
@@ -98,6 +98,11 @@ class _Inliner:
         result = graph.where(*nodes) if node.attribute == "where" else graph.call(node.attribute, *nodes)
         return self._joined(node, result, args)
 
+    def _load(self, node: tensor.Node, address: _Value) -> _Value:
+        return self._joined(
+            node, self._graph.node("load", [address.node], node.dtype.working, node.dtype.name), [address]
+        )
+
     def _fold(self, node: tensor.Node, *args: _Value) -> _Value:
         op, key = node.attribute
         elements = self._graph.adopted(op.program.read, self._arguments(op.program, args)).results
@@ -112,7 +117,9 @@ class _Inliner:
     def _view(self, node: tensor.Node, x: _Value) -> _Value:
         ndim, places = len(x.dims), enumerate(node.attribute, -len(node.attribute))
         moves = {old - ndim: new for new, old in places if old is not None}
-        moved, like = self.loops.moved(x.node, moves), tuple(load.moved(moves) for load in x.like or ())
+        order = [new for old, new in sorted(moves.items()) if x.dims[old] is not None]
+        in_c_order = [Load(Buffer("order", BOOL, x.dims, is_order=True), natural(x.dims))] * (order != sorted(order))
+        moved, like = self.loops.moved(x.node, moves), tuple(load.moved(moves) for load in x.like or in_c_order)
         return x._replace(node=moved, dims=node.dims, loads=frozenset(self.loops.loads_of([moved])), like=like)
 
     def _broadcast(self, node: tensor.Node, x: _Value) -> _Value:

@@ -98,7 +98,8 @@ def step_of(group: Group, function_name: str, doc: str, file: str) -> Step:
 def _in_memory(group: Group, loads: Iterable[Load]) -> Iterator[Load]:
     """What a buffer is laid out by, with that of another in its place where the kernel doesn't read it."""
     for load in loads:
-        if load.buffer.parameter is not None or any(load.buffer is each.buffer for each in group.inputs):
+        is_read = any(load.buffer is each.buffer for each in group.inputs)
+        if is_read or load.buffer.parameter is not None or load.buffer.is_order:
             yield load
         else:
             moves = dict(enumerate(load.placement, -len(load.placement)))

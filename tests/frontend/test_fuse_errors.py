@@ -7,14 +7,13 @@ import numpy as np
 import pytest
 
 import kgen
-from kgen import ops
 
 X = np.arange(12.0).reshape(3, 4)
 
 
 def assigns(x):
     y = x * 2
-    y[x > 3] = 0
+    y[x > 3] = np.arange(8)
     return y
 
 
@@ -29,11 +28,10 @@ def assigns(x):
         (lambda x: x.var(ddof=0, mean=x.mean(keepdims=True)), "no kernel for var with these arguments.*mean"),
         (lambda x: math.sqrt(x.sum()), r"float\(\) needs an array's values"),
         (lambda x: np.float32(x), "needs an array's own memory"),
-        (lambda x: x[x > 0], "picks some of the elements"),
+        (lambda x: x[x > 0], "a mask decides the shape of its result"),
         (lambda x: x.sum(x.argmin()), "an option or a list holds an array"),
         (lambda x: x * 1j, "an array meets a complex"),
-        (lambda x: ops.diag(x), "diag cannot be fused"),
-        (assigns, "assigns to some of the elements"),
+        (assigns, "a mask decides which of its values go where"),
     ],
 )
 def test_a_strict_error_has_the_line(function, message):

@@ -89,3 +89,14 @@ def test_a_loop_lets_go_of_what_its_library_steps_make():
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         assert peak < 5 * x.nbytes
+
+
+def test_an_array_lasts_from_one_cut_to_the_next(fuse):
+    def function(x):
+        for _ in range(20):
+            x = np.sin(x) + x[::-1]
+        return x
+
+    fused = fuse(function)
+    for k in range(4):
+        np.testing.assert_allclose(fused(np.arange(9.0) + k), function(np.arange(9.0) + k), 1e-9)

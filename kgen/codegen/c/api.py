@@ -12,7 +12,7 @@ from kgen.schedule.kernels import Kernel
 from kgen.spec.catalog import Catalog
 from kgen.spec.model import CASTS
 
-_NOT_IN_THE_LIBRARY = ("runtime/executable.c", "runtime/numpy.c", "runtime/transposer.c")
+_NOT_IN_THE_LIBRARY = ("runtime/executable.c", "runtime/numpy.c", "runtime/shifted.c", "runtime/transposer.c")
 
 
 def library_files(

@@ -7,7 +7,7 @@ from kgen.codegen import names
 from kgen.codegen.c import spellings
 from kgen.codegen.c.lanes import F32, F64, Lane, convert, lane_of, memory_tag
 from kgen.codegen.printer import COMPARISONS, Printer, Value, applied, enclosed, infix
-from kgen.ir.dtypes import BOOL
+from kgen.ir.dtypes import BOOL, DTYPES
 from kgen.ir.scalar import Function, Node
 
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}  # as masks, true is below false
@@ -72,6 +72,9 @@ class _VectorPrinter(Printer[Lane]):
             return Value(f"splat_{lane}({scalar})", lane)
         if node.op == "cast":
             return self._cast(node, node.args[0])
+        if node.op == "load":
+            self._calls.append(spellings.Call(f"gather_{memory_tag(DTYPES[node.value])}", "gather", 8))
+            return applied(self._calls[-1].function, [self._values[node.args[0]]], lane)
         if node.op == "where":
             condition, *choices = node.args
             lane = self._common_lane(*choices, *[condition] * (node.dtype == BOOL))

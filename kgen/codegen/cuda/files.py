@@ -8,7 +8,7 @@ from kgen.codegen import names
 from kgen.codegen.cuda.printer import memory_type, print_function
 from kgen.codegen.environment import render
 from kgen.codegen.wrapping import wrap
-from kgen.ir.dtypes import FLOAT16
+from kgen.ir.dtypes import DTYPES, FLOAT16
 from kgen.ir.scalar import Function
 from kgen.schedule.composite import RowProgram
 from kgen.schedule.kernels import Kernel
@@ -120,7 +120,8 @@ def _common(kernel: Kernel, program: Any, functions: Iterable[Function]) -> dict
     operands = [
         Operand(name, k, memory_type(dtype), dtype.working.name, memory_type(memory[k])) for name, k, dtype in numbered
     ]
-    used = {node.dtype for function in functions for node in function.nodes()}
+    nodes = [node for function in functions for node in function.nodes()]
+    used = {DTYPES[node.value] if node.op == "load" else node.dtype for node in nodes}
     return {
         "operands": operands,
         "inputs": operands[:count],

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from kgen.codegen import names
 from kgen.codegen.printer import COMPARISONS, Printer, Value, applied, enclosed, float_literal, infix
-from kgen.ir.dtypes import BOOL, FLOAT32, INT32, DType
+from kgen.ir.dtypes import BOOL, DTYPES, FLOAT32, INT32, DType
 from kgen.ir.scalar import Function, Node
 
 _BOOL_OPERATORS = {"&": "&&", "|": "||", "^": "!="}
@@ -60,6 +60,8 @@ class _ScalarPrinter(Printer[DType]):
             return Value(names.local(node.value), dtype)
         if op == "uniform":
             return Value(f"{dtype}({node.value})", dtype)
+        if op == "load":
+            return applied(f"element_at<{memory_type(DTYPES[node.value])}>", args, dtype)
         if op == "where":
             condition, yes, no = (enclosed(arg, "<") if arg.operator == "?" else arg.text for arg in args)
             return Value(f"{condition} ? {yes} : {no}", dtype, "?")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import cache
 
 from kgen.ir import tensor
-from kgen.ir.dtypes import DType
+from kgen.ir.dtypes import BOOL, DType
 from kgen.ir.symbols import Dims, Symbols
 from kgen.ir.tensor import Tensor
 from kgen.spec import catalog, loader
@@ -20,11 +20,15 @@ LONGEST_ROW, LONGEST_COLUMN = 1 << 17, 1 << 10
 
 @cache
 def numpy_specs() -> Catalog:
-    return Catalog([loader.read(os.path.join(os.path.dirname(__file__), "folds.toml"))])
+    return Catalog([loader.read(os.path.join(os.path.dirname(__file__), "specs.toml"))])
+
+
+def catalog_of(name: str) -> Catalog:
+    return catalog.builtin() if name in catalog.builtin().specs else numpy_specs()
 
 
 def program_named(name: str, dtype: DType) -> FoldProgram:
-    specs = catalog.builtin() if name in catalog.builtin().specs else numpy_specs()
+    specs = catalog_of(name)
     program: FoldProgram = program_of(specs, specs.specs[name], dtype, ())
     return program
 
@@ -57,3 +61,7 @@ def _fits_cache(symbols: Symbols, dims: Dims, axes: Sequence[int]) -> bool:
         return False
     length, longest = symbols.size(dims[axis] for axis in axes), LONGEST_ROW if long[-1] in axes else LONGEST_COLUMN
     return symbols.expects(operator.truth, length) and symbols.expects(operator.le, length, symbols.constant(longest))
+
+
+def any_of(flags: Tensor) -> Tensor:
+    return fold(program_named("any", BOOL), [flags], range(len(flags.dims)))[0]

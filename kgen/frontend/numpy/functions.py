@@ -2,15 +2,17 @@
 
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from kgen.frontend.numpy import reductions, ufuncs, values
+from kgen.frontend.numpy import creation, differences, indexing, joins, reductions, ufuncs, values, views
 from kgen.frontend.numpy.ufuncs import call
 from kgen.frontend.numpy.values import NoKernelError, dtype_of, pinned
 from kgen.ir import dtypes
 from kgen.ir.dtypes import BOOL, FLOAT64, DType
+from kgen.ir.symbols import Symbols
 from kgen.ir.tensor import Tensor
 
 
@@ -82,9 +84,94 @@ def full_like(a: Tensor, fill_value: Any, dtype: Any = None) -> Tensor:
     return ufuncs.written(a.cast(kind), fill).laid_out_as(a)
 
 
-FUNCTIONS: dict[Callable[..., Any], Callable[..., Tensor]] = {
+def empty_like(a: Tensor, dtype: Any = None) -> Tensor:
+    return (
+        full_like(a, 0, dtype)
+        if a.dims[1:]
+        else creation.empty(a.symbols, a.symbols.fix(a.dims), dtype or a.dtype.numpy)
+    )
+
+
+def triangle(ufunc: np.ufunc, m: Tensor, k: Any = 0) -> Tensor:
+    if len(m.dims) < 2:
+        raise NoKernelError("it has no matrix")
+    rows, columns = (creation.iota(m.symbols, n) for n in m.symbols.fix(m.dims)[-2:])
+    diagonal = call(np.subtract, columns, rows.arranged([0, None]))
+    return ufuncs.select(call(ufunc, diagonal, operator.index(pinned(k))), m, values.typed(m.symbols, 0, m.dtype))
+
+
+def outer_of(ufunc: np.ufunc, a: Tensor, b: Any) -> Tensor:
+    b = values.as_tensor(a.symbols, b)
+    if ufunc.nin != 2 or ufunc is np.power:
+        raise NoKernelError(f"kgen has no kernel for {ufunc.__name__}.outer")
+    return call(ufunc, a.arranged([*range(len(a.dims)), *[None] * len(b.dims)]), b)
+
+
+def outer(a: Tensor, b: Any) -> Tensor:
+    return outer_of(np.multiply, views.flat(a), views.flat(values.as_tensor(a.symbols, b)))
+
+
+def isclose(symbols: Symbols, a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any = False) -> Tensor:
+    x, y = values.operands(symbols, [a, b])
+    if type(x) is not Tensor and type(y) is not Tensor:
+        raise NoKernelError("it compares two numbers")
+    is_weak = type(y) is not Tensor
+    exact = values.typed(symbols, y, y.dtype if isinstance(y, Tensor) and y.dtype.is_float else FLOAT64)
+    bound = call(np.add, call(np.multiply, call(np.absolute, exact), rtol), atol)
+    y = exact.cast(x.dtype) if is_weak and isinstance(x, Tensor) and x.dtype.is_float else exact
+    gap = call(np.absolute, call(np.subtract, y, x))
+    is_near = call(np.less_equal, gap, bound.cast(gap.dtype) if is_weak else bound)
+    result = call(np.bitwise_or, call(np.bitwise_and, is_near, call(np.isfinite, exact)), call(np.equal, y, x))
+    if not pinned(equal_nan):
+        return result
+    return call(
+        np.bitwise_or, result, call(np.bitwise_and, call(np.isnan, values.typed(symbols, x)), call(np.isnan, y))
+    )
+
+
+def select(symbols: Symbols, condlist: Any, choicelist: Any, default: Any = 0) -> Tensor:
+    if not {type(condlist), type(choicelist)} <= {list, tuple} or not 0 < len(condlist) == len(choicelist):
+        raise NoKernelError("it has no lists of conditions and choices")
+    tests, choices = [values.as_tensor(symbols, x) for x in condlist], values.operands(symbols, [*choicelist, default])
+    if any(test.dtype != BOOL for test in tests):
+        raise TypeError(f"{symbols.name}: the conditions of select must be bool")
+    dtype = dtypes.default(dtypes.promote(*map(values.kind_of, choices)))
+    *others, result = (values.typed(symbols, x, dtype) for x in choices)
+    for test, choice in zip(tests[::-1], others[::-1], strict=True):
+        result = ufuncs.select(test, choice, result)
+    return result.in_c_order()
+
+
+def polyval(symbols: Symbols, p: Any, x: Any) -> Tensor:
+    x = values.as_tensor(symbols, x)
+    if type(p) is Tensor and len(p.dims) == 1:
+        terms = [views.part(p, k) for k in range(*symbols.fix(p.dims))]
+    elif type(p) in (list, tuple, np.ndarray):
+        terms = [values.as_tensor(symbols, each) for each in p]
+    else:
+        terms = []
+    if not terms or any(term.dims for term in terms):
+        raise NoKernelError("it has no vector of coefficients")
+    dtype, result = dtypes.promote(*(term.dtype for term in terms)), full_like(x, 0)
+    for term in terms:
+        result = call(np.add, call(np.multiply, result, x), term.cast(dtype))
+    return result
+
+
+# These take the symbols first.
+OF_SEVERAL: dict[Callable[..., Any], Callable[..., Tensor]] = {
+    **joins.OF_SEVERAL,
+    **creation.FUNCTIONS,
+    **{getattr(np, each.__name__): each for each in (isclose, select, polyval)},
+}
+FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
+    **joins.FUNCTIONS,
+    **differences.FUNCTIONS,
+    **indexing.FUNCTIONS,
+    np.tril: partial(triangle, np.less_equal),
+    np.triu: partial(triangle, np.greater_equal),
     **reductions.FUNCTIONS,
-    **{getattr(np, each.__name__): each for each in (astype, where, clip, nan_to_num, full_like)},
+    **{getattr(np, each.__name__): each for each in (astype, where, clip, nan_to_num, full_like, empty_like, outer)},
     np.round: round_,
     np.around: round_,
     np.copy: lambda a: a,

@@ -10,8 +10,8 @@ from numpy.exceptions import AxisError
 
 from kgen.frontend.numpy import folds, ufuncs, values
 from kgen.frontend.numpy.ufuncs import call
-from kgen.frontend.numpy.values import NoKernelError, Scalar, dtype_of, pinned
-from kgen.ir import shapes
+from kgen.frontend.numpy.values import Checked, NoKernelError, Scalar, dtype_of, pinned
+from kgen.ir import dtypes, shapes
 from kgen.ir.dtypes import BOOL, FLOAT64, INT64, UINT64
 from kgen.ir.tensor import Tensor
 
@@ -176,7 +176,33 @@ def nanstd(a: Tensor, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, kee
     return call(np.sqrt, nanvar(a, axis, dtype, ddof=ddof, keepdims=keepdims))
 
 
-FUNCTIONS: dict[Callable[..., Any], Callable[..., Tensor]] = {
+def nan_position(name: str, a: Tensor, axis: Any = None, *, keepdims: Any = False) -> Tensor | Checked:
+    if not a.dtype.is_float:
+        return position(name, a, axis, keepdims=keepdims)
+    numbers = ufuncs.masked(a, _numbers_of(a), -np.inf if name == "argmax" else np.inf)
+    has_none = folds.any_of(logical("all", call(np.isnan, a), axis))
+    check = values.refusal(has_none, ValueError, "All-NaN slice encountered")
+    return Checked(position(name, numbers, axis, keepdims=keepdims), check)
+
+
+def average(a: Tensor, axis: Any = None, weights: Any = None, *, keepdims: Any = False) -> Tensor | Checked:
+    if weights is None:
+        return mean(a, axis, keepdims=keepdims)
+    symbols, weights, axes = a.symbols, values.as_tensor(a.symbols, weights), _axes(a, axis)
+    if symbols.fix(weights.dims) != symbols.fix(a.dims):
+        if pinned(axis) is None or len(axes) != 1 or weights.shape != (a.shape[axes[0]],):
+            raise NoKernelError("its weights have neither the array's shape nor that of its axis")
+        weights = weights.arranged([0 if k in axes else None for k in range(len(a.dims))])
+    dtype = dtypes.promote(a.dtype, weights.dtype, *[FLOAT64] * (not a.dtype.is_float))
+    x, weights = a.cast(dtype), weights.cast(dtype)
+    total, scale = (_fold("sum", each, axis, keepdims) for each in (call(np.multiply, x, weights), weights))
+    check = values.refusal(folds.any_of(call(np.equal, scale, 0)), ZeroDivisionError, "the weights sum to zero")
+    return Checked(call(np.divide, total, scale), check)
+
+
+FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
+    **{getattr(np, f"nan{name}"): partial(nan_position, name) for name in ("argmax", "argmin")},
+    np.average: average,
     **{getattr(np, name): partial(extreme, name.removeprefix("a")) for name in ("max", "min", "amax", "amin")},
     **{getattr(np, name): partial(position, name) for name in ("argmax", "argmin")},
     **{getattr(np, name): partial(logical, name) for name in ("any", "all")},

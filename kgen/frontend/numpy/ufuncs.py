@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 
 from kgen.frontend.numpy import folds, values
-from kgen.frontend.numpy.values import NoKernelError, Operand, Scalar, dtype_of, pinned
+from kgen.frontend.numpy.values import Check, NoKernelError, Operand, Scalar, dtype_of, pinned
 from kgen.ir import dtypes, tensor
 from kgen.ir.dtypes import BFLOAT16, BOOL, DTYPES, FLOAT16, DType
-from kgen.ir.symbols import Symbols
+from kgen.ir.symbols import Dims, Symbols
 from kgen.ir.tensor import Tensor
 from kgen.spec import catalog
 from kgen.spec.model import Elemwise
@@ -29,7 +29,7 @@ _HOMES = ("numpy._core.umath", "scipy.special")  # another library's ufunc may h
 def table() -> dict[str, dict[DType, Elemwise]]:
     """For each ufunc's name, the op for each dtype that it takes its operands in."""
     found: dict[str, dict[DType, Elemwise]] = {}
-    for spec in (spec for spec in catalog.builtin() if isinstance(spec, Elemwise)):
+    for spec in (spec for spec in (*catalog.builtin(), *folds.numpy_specs()) if isinstance(spec, Elemwise)):
         for dtype in DTYPES.values():
             for name in spec.ufuncs.get(dtype) or ():
                 found.setdefault(name, {})[dtype] = spec
@@ -56,7 +56,7 @@ def _op(name: str, *taken: DType) -> tensor.Map:
     if not spec or not (computed := spec.resolve(dtypes.promote(*taken))):
         raise NoKernelError(f"kgen has no kernel for {name} of {taken[0]}")
     stored = taken if len(set(taken)) > 1 else ()  # as where int64 is compared with uint64
-    return tensor.Map(program_of(catalog.builtin(), spec, computed, stored))
+    return tensor.Map(program_of(folds.catalog_of(spec.name), spec, computed, stored))
 
 
 def call(ufunc: np.ufunc, first: Tensor, *others: Any) -> Tensor:
@@ -102,6 +102,32 @@ def written(old: Tensor, new: Tensor) -> Tensor:
     return result
 
 
+def assigned(old: Tensor, value: Any) -> Tensor:
+    """As an assignment to all of `old` takes it."""
+    return fitted(old.dtype, old.dims, value, old.symbols).broadcast_to(old.dims)
+
+
+def fitted(dtype: DType, dims: Dims, value: Any, symbols: Symbols) -> Tensor:
+    """A value that is assigned to an array of `dims`. A number is a parameter, so that fills share a kernel."""
+    if not isinstance(value, Tensor):
+        number = value if type(value) is Scalar else Scalar(symbols, symbols.constant(value))
+        is_plain = type(number.value) in (bool, int, float) and (dtype.is_float or type(number.value) is not float)
+        value = values.as_tensor(symbols, number, dtype) if is_plain else _converted(symbols, value, dtype)
+    extra = max(0, len(value.dims) - len(dims))
+    new: Tensor = (
+        value.arranged(range(extra, len(value.dims))) if value.dims[:extra] == (None,) * extra != () else value
+    )
+    if [dim is None for dim in symbols.broadcast([dims, new.dims])] != [dim is None for dim in dims]:
+        raise ValueError(f"{symbols.name}: cannot assign an array of shape {value.shape} to {symbols.shape(dims)}")
+    return new.cast(dtype)
+
+
+def _converted(symbols: Symbols, value: Any, dtype: DType) -> Tensor:
+    given = np.empty(np.shape(value := pinned(value)), dtype.numpy)
+    given[...] = value
+    return values.as_tensor(symbols, given)
+
+
 def power(symbols: Symbols, base: Any, exponent: Any) -> Tensor:
     """NumPy's operator differs from its ufunc for two exponents."""
     if type(exponent) is Scalar and symbols.specialises and symbols.expects(_is_special, exponent.symbol):
@@ -126,8 +152,8 @@ def _small_power(x: Tensor, exponent: Any) -> Tensor | None:
     return square if exponent == 2 else call(np.multiply, square, x if exponent == 3 else square)
 
 
-def negative_exponents(result: Tensor, exponent: Any, where: Any) -> Tensor | None:
-    """For a power: whether any that NumPy would refuse is used. None if that is known not to be so."""
+def negative_exponents(result: Tensor, exponent: Any, where: Any) -> Check | None:
+    """For a power, unless it is known to use none that NumPy would refuse."""
     symbols = result.symbols
     if result.dtype.kind != "i" or values.kind_of(given := values.operands(symbols, [exponent])[0]).kind != "i":
         return None
@@ -138,7 +164,7 @@ def negative_exponents(result: Tensor, exponent: Any, where: Any) -> Tensor | No
     if where is True and type(given) is not Tensor:
         raise ValueError(f"{symbols.name}: {NEGATIVE_POWER}")
     negative = call(np.logical_and, call(np.less, values.typed(symbols, given), 0), where)
-    return folds.fold(folds.program_named("any", BOOL), [negative], range(len(negative.dims)))[0]
+    return values.refusal(folds.any_of(negative), ValueError, NEGATIVE_POWER)
 
 
 def _settled(symbols: Symbols, ufunc: np.ufunc, operands: Sequence[Operand], taken: Sequence[DType]) -> Tensor | None:

@@ -1,7 +1,8 @@
 """The operands of NumPy's functions: tensors, and Python numbers, which stay weak until they meet one."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,10 +10,8 @@ import numpy as np
 from kgen.ir import dtypes
 from kgen.ir.dtypes import BOOL, DType
 from kgen.ir.symbols import Symbols
-from kgen.ir.tensor import Input, Tensor
+from kgen.ir.tensor import LAST, Input, Tensor
 from kgen.runtime import arrays
-
-LAST = 1 << 30  # the order of an input that is no argument
 
 
 class NoKernelError(Exception):
@@ -36,6 +35,28 @@ class Snapshot:
 
     def __init__(self, array: Any) -> None:
         self.array = np.array(array)
+
+
+class Check(NamedTuple):
+    """`verify` takes the values of the `numbers`, and raises NumPy's error if there is one."""
+
+    numbers: Sequence[Tensor]
+    verify: Callable[..., None]
+
+
+class Checked(NamedTuple):
+    result: Tensor
+    check: Check | None
+    selection: Any = None  # of a gather
+
+
+def refusal(flag: Tensor, kind: type[Exception], problem: str) -> Check:
+    return Check([flag], partial(_refuse, kind, f"{flag.symbols.name}: {problem}"))
+
+
+def _refuse(kind: type[Exception], message: str, flag: Any) -> None:
+    if flag:
+        raise kind(message)
 
 
 Operand = Tensor | Scalar | bool | int | float

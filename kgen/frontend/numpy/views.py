@@ -1,13 +1,14 @@
-"""NumPy's changes of shape, on tensors. All but a reshape cost nothing."""
+"""NumPy's views, on tensors. All but a reshape cost nothing."""
 
 import operator
 from collections.abc import Callable
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from kgen.frontend.numpy.values import NoKernelError, Scalar, pinned, placeholder
-from kgen.ir import shapes
+from kgen.ir import sections, shapes
 from kgen.ir.tensor import Tensor
 
 
@@ -19,17 +20,65 @@ def _several(axis: Any) -> tuple[Any, ...]:
     return tuple(axis) if type(axis) in (tuple, list) else (axis,)
 
 
-def index(a: Tensor, key: Any) -> Tensor:
-    items = list(key) if type(key) is tuple else [key]
-    if not all(item is None or item is ... or (type(item) is slice and item == slice(None)) for item in items):
-        raise NoKernelError("it picks some of the elements")
-    placeholder(a)[key]  # raises as NumPy does
+def part(a: Tensor, key: Any) -> Tensor:
+    """For a basic key."""
+    items = [pinned(item) for item in (key if type(key) is tuple else [key])]
+    if not all(item is None or item is ... or type(item) is slice or _is_integer(item) for item in items):
+        raise NoKernelError("kgen has no kernel for this index")
+    if not all(item is None or item is ... or (type(item) is slice and _is_whole(item)) for item in items):
+        return probed(operator.getitem, a, (*items, *[...] * (... not in items))).results[0]
+    placeholder(a)[tuple(items)]  # raises as NumPy does
     items += [...] * (... not in items)
     axes, whole = iter(range(len(a.dims))), len(a.dims) - items.count(slice(None))
     counts = [whole if item is ... else 1 for item in items]
     return a.arranged(
         [None if item is None else next(axes) for item, n in zip(items, counts, strict=True) for _ in range(n)]
     )
+
+
+def _is_integer(item: Any) -> bool:
+    return isinstance(item, int | np.integer) and not isinstance(item, bool)
+
+
+def _is_whole(item: slice) -> bool:
+    return item.start is item.stop is item.step is None
+
+
+def picks_element(a: Tensor, key: Any) -> bool:
+    items = key if type(key) is tuple else [key]
+    return len(items) == len(a.dims) and all(type(x) is Scalar or _is_integer(x) for x in items)
+
+
+def along(a: Tensor, axis: int, key: slice) -> Tensor:
+    return part(a, (*[slice(None)] * axis, key))
+
+
+class Probed(NamedTuple):
+    results: list[Tensor]
+    container: type | None  # if the function gives several
+    is_read_only: bool
+
+
+def probed(function: Callable[..., Any], a: Tensor, *args: Any, **kwargs: Any) -> Probed:
+    """For any function that gives views. It is tried on arrays that each step along only one of their axes."""
+    shape, args, kwargs = a.symbols.fix(a.dims), pinned(args), {key: pinned(x) for key, x in kwargs.items()}
+    probes = _probes(shape)
+    found = [function(probe, *args, **kwargs) for probe in probes]
+    container = type(found[0]) if type(found[0]) in (list, tuple) else None
+    if not shape or (container and not found[0]):
+        raise NoKernelError("it views a single number, or nothing")
+    results = []
+    for views in zip(*found, strict=True) if container else [found]:
+        start = [view.ctypes.data - probe.ctypes.data for view, probe in zip(views, probes, strict=True)]
+        steps = zip(*(view.strides for view in views), strict=True)
+        results.append(a.sliced(sections.section(start, views[0].shape, steps)))
+    return Probed(results, container, not views[0].flags.writeable)
+
+
+@lru_cache(64)
+def _probes(shape: shapes.Extents) -> list[Any]:
+    strides = np.eye(len(shape) or 1, len(shape), dtype=int).tolist()
+    return [np.lib.stride_tricks.as_strided(np.empty(1, np.uint8), shape, each) for each in strides]
 
 
 def transpose(a: Tensor, axes: Any = None) -> Tensor:
@@ -40,6 +89,10 @@ def transpose(a: Tensor, axes: Any = None) -> Tensor:
 def swapaxes(a: Tensor, axis1: Any, axis2: Any) -> Tensor:
     first, second = _axis(a, axis1), _axis(a, axis2)
     return a.arranged([{first: second, second: first}.get(axis, axis) for axis in range(len(a.dims))])
+
+
+def matrix_transpose(a: Tensor) -> Tensor:
+    return swapaxes(a, -1, -2)
 
 
 def moveaxis(a: Tensor, source: Any, destination: Any) -> Tensor:
@@ -79,10 +132,21 @@ def ravel(a: Tensor) -> Tensor:
     return reshape(a, -1)
 
 
+def flat(a: Tensor) -> Tensor:
+    """Likewise, where it makes no difference whether that is a copy."""
+    long = [axis for axis, dim in enumerate(a.dims) if dim is not None]
+    return ravel(a) if len(long) > 1 else a.arranged(long or [None])
+
+
 FUNCTIONS: dict[Callable[..., Any], Callable[..., Tensor]] = {
     **{
         getattr(np, each.__name__): each
         for each in (transpose, swapaxes, moveaxis, expand_dims, squeeze, reshape, ravel)
     },
-    operator.getitem: index,
+    np.matrix_transpose: matrix_transpose,
 }
+PROBED = frozenset(
+    [np.lib.stride_tricks.sliding_window_view]
+    + [getattr(np, name) for name in ("broadcast_to", "diagonal", "flip", "fliplr", "flipud", "rot90")]
+    + [getattr(np, name) for name in ("split", "array_split", "hsplit", "vsplit", "dsplit")]
+)

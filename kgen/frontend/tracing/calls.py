@@ -14,9 +14,11 @@ from kgen.frontend.scope.nodes import Kind, Scope
 from kgen.frontend.scope.sandbox import Sandbox
 from kgen.frontend.scope.unwrapping import Unwrapper
 from kgen.frontend.tracing import errstate, graphs, plain, templates
+from kgen.frontend.tracing.arrays import Array, kept_by
+from kgen.frontend.tracing.pending import Write
 from kgen.frontend.tracing.plans import Plan, Ref, Symbol
 from kgen.frontend.tracing.trace import Trace
-from kgen.frontend.tracing.tracers import Array, Intercepted, Number, Proxy, Tracer, is_tracer
+from kgen.frontend.tracing.tracers import Intercepted, Number, Proxy, Tracer, is_tracer
 from kgen.runtime import arrays, tensors
 
 NOT_RUN = object()  # for a result that a replay of the plan has yet to give
@@ -66,6 +68,8 @@ def _delivered(trace: Trace, result: Any, outs: Sequence[Any]) -> Any:
         raise ValueError(f"{trace.name}: out must hold {len(items)} array{'s' * (len(items) > 1)}, not {len(outs)}")
     if not trace.is_open:
         return None
+    if trace.pending.postponed:
+        trace.pending.flush()
     try:
         made = [values.as_tensor(trace.symbols, graphs.operand(trace, item)) for item in items]
     except NoKernelError:
@@ -78,7 +82,9 @@ def _delivered(trace: Trace, result: Any, outs: Sequence[Any]) -> Any:
         trace.pending.forget([item._array for item in items if is_tracer(item)])
     for out in outs:
         trace.note_write(out._array)
-    trace.pending.flush(writes=[(out._array, tensor) for out, tensor in zip(outs, made, strict=True)])
+    writes = [Write(out._array, None, tensor) for out, tensor in zip(outs, made, strict=True)]
+    trace.pending.postponed = writes, kept_by([item._array for item in items if is_tracer(item)])
+    trace.pending.flush()
     return make(*outs)
 
 

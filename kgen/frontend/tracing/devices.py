@@ -21,6 +21,12 @@ def values_of(array: Any) -> Any:
     return cuda.to_host(array)
 
 
+def copy(target: Any, source: Any) -> None:
+    described: Any = [device.recognise("copy", x) for x in (source, target)]
+    with queue.open_queue("copy", builtin(), described) as work:
+        elemwise.copy(work, *described)
+
+
 def view(function: Callable[..., Any], owner: Any, *args: Any, **kwargs: Any) -> Any:
     """What one of NumPy's functions that give views does, as an array of the owner's kind."""
     array: Any = device.recognise("view", owner)
@@ -89,8 +95,6 @@ def _promoted(name: str, *args: Any, **kwargs: Any) -> Any:
 
 _OF_PYTORCH: dict[str, Callable[..., Any]] = {
     "matmul": partial(_promoted, "matmul"),
-    "concatenate": lambda parts, axis=0: _promoted("cat", parts, axis),
-    "stack": lambda parts, axis=0: _promoted("stack", parts, axis),
     "sort": lambda x, axis=-1: x.sort(axis).values,
     "argsort": lambda x, axis=-1: x.argsort(dim=axis, stable=True),
 }

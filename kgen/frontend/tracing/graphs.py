@@ -1,54 +1,90 @@
-"""Puts an operation on tracers into the pending graph: as new arrays, as a view or as a write."""
+"""Puts an operation on tracers into the pending graph: as new arrays, as views or as a write.
+
+Each is first made into a *recipe*, which changes nothing. A loop's later turns find that, and only follow it.
+"""
 
 import math
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from kgen.frontend.numpy import dispatch, ops, ufuncs, values
-from kgen.frontend.numpy.dispatch import Lowered
+from kgen.frontend.numpy import dispatch, ops
+from kgen.frontend.numpy.dispatch import Lowered, Method
 from kgen.frontend.numpy.values import NoKernelError, Scalar
-from kgen.frontend.tracing import keys, sites, steps, templates, writes
+from kgen.frontend.tracing import checks, meshes, recipes, sites, steps, templates, writes
+from kgen.frontend.tracing.arrays import Array, kept_by, new_array
 from kgen.frontend.tracing.costs import FOLD_COST
 from kgen.frontend.tracing.plans import Symbol, with_keywords
 from kgen.frontend.tracing.trace import Trace
-from kgen.frontend.tracing.tracers import Array, Number, Tracer, is_tracer
+from kgen.frontend.tracing.tracers import Number, is_tracer
 from kgen.function import Function
 from kgen.ir.tensor import Tensor, walk
 from kgen.locks import delays_forks
 
+Action = Callable[[Trace, Sequence[Array]], Any]  # it takes the arrays among the operands
+_ASSIGNMENTS = (operator.setitem, Method("fill"), np.copyto, np.add.at)
+
+
+class Recipe(NamedTuple):
+    action: Action
+    elements: int
+    cost: int  # in instructions
+    outs: Sequence[int] = ()  # the numbers of the operands that it returns
+    can_repeat: bool = True
+
 
 @delays_forks
-def record(trace: Trace, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], found: Sequence[Array]) -> Any:
-    """`found` are the arrays among the operands. Raises NoKernelError before anything has changed."""
-    if function is operator.setitem:
-        return _assign(trace, *args)
+def recipe(trace: Trace, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], found: list[Array]) -> Recipe:
+    """`found` are the arrays among the operands. Raises NoKernelError."""
     out, options = kwargs.get("out"), {key: operand(trace, x) for key, x in kwargs.items() if key != "out"}
-    if function in dispatch.IN_PLACE:
+    operands = [operand(trace, x) for x in args]
+    action: Action
+    if function in _ASSIGNMENTS:
+        if kwargs or not args or not is_tracer(args[0]):
+            raise NoKernelError("it writes to an array from elsewhere, or has options")
+        assign, tensor = writes.assignment(trace, function, operands, found)
+        return Recipe(assign, *_work(trace, [tensor]), can_repeat=assign.func is writes.write)
+    if is_in_place := function in dispatch.IN_PLACE:
         function, out = dispatch.IN_PLACE[function], args[0]
     outs = [x for x in templates.items(args[-1] if isinstance(function, Function) else out) if x is not None]
     if not all(is_tracer(x) and x._array.tensor and not x._array.is_scalar for x in outs):
         raise NoKernelError("it writes to an array from elsewhere")
-    operands, target = [operand(trace, x) for x in args], outs[0]._array.tensor if outs else None
+    make: Any
     if isinstance(function, Function):
         results = [Lowered(x) for x in ops.apply(trace.symbols, function, operands)]
+        make = tuple if len(results) > 1 else None
     else:
-        results = [_checked(trace, dispatch.lower(trace.symbols, function, operands, options, target), found)]
-
-    if outs:
-        writes.to_outs(trace, results, [x._array for x in outs], function, found)
-    elif results[0].is_view:
-        outs = [_view(trace, results[0].result, function, args, kwargs)]
-    elif results[0].is_scalar is not True and function is not np.where and not found[0].dtype.isnative:
+        results, make = dispatch.lower(
+            trace.symbols, function, operands, options, outs[0]._array.tensor if outs else None
+        )
+    if not all(x.result.is_plain for x in results) and (trace.backend or trace.settings.is_generic):
+        raise NoKernelError("it takes a slice, or joins arrays")
+    first = results[0]
+    keeps_order = (first.is_scalar is not True and not first.is_view and function is not np.where) or first.selection
+    if keeps_order and found and not found[0].dtype.isnative:
         raise NoKernelError("kernels give bytes in the machine's order")
+    if not outs and first.selection and meshes.suits(trace, first.selection, found[0]):
+        return Recipe(partial(meshes.gather, first.selection), math.prod(first.result.shape), 0, can_repeat=False)
+    if first.check:
+        results = [first._replace(result=checks.checked(trace, first.result, first.check, found))]
+    work, places = _work(trace, [x.result for x in results]), []
+    if outs:
+        places = [0] if is_in_place else [max(k for k, each in enumerate(found) if each is x._array) for x in outs]
+        action = writes.to_outs(trace, results, places, function, found)
+    elif first.is_view:
+        action = _viewing(trace, results, make, function, args, kwargs)
     else:
-        is_scalar = found[0].is_scalar if results[0].is_scalar is None else results[0].is_scalar
-        outs = [trace.tracer(trace.pending.add(_new(trace, x.result, found, is_scalar))) for x in results]
-    _count(trace, [x.result for x in results], found)
-    return outs[0] if len(outs) == 1 else tuple(outs)
+        is_scalar = found[0].is_scalar if first.is_scalar is None else first.is_scalar
+        own = [x.result.copied() if _is_anothers(x.result, found) else x.result for x in results]
+        action = partial(_make, own, make, is_scalar, any(x.from_arguments for x in found))
+    return Recipe(action, *work, places, can_repeat=not first.check)
+
+
+def _is_anothers(tensor: Tensor, found: Sequence[Array]) -> bool:
+    return any(tensor is x.tensor for x in found)
 
 
 def operand(trace: Trace, value: Any) -> Any:
@@ -65,77 +101,94 @@ def operand(trace: Trace, value: Any) -> Any:
         return type(value)([x if templates.is_constant(x) else operand(trace, x) for x in value])
     if type(value) is slice and any(map(is_tracer, templates.items(value))):
         raise NoKernelError("a slice's bound is an array")
+    if type(value) is np.ndarray:
+        trace.forget_tensors()
     return value
 
 
-def _new(trace: Trace, tensor: Tensor, found: Sequence[Array], is_scalar: bool = False) -> Array:
-    array = Array(tensor.dtype.numpy, tensor.dims, tensor, is_scalar=is_scalar and not tensor.dims)
-    array.in_numpy, array.from_arguments = trace.on_host, any(x.from_arguments for x in found)
-    return array
+def _make(
+    tensors: Sequence[Tensor], make: Any, is_scalar: bool, from_arguments: bool, trace: Trace, found: Sequence[Array]
+) -> Any:
+    keeps, made = kept_by(found), []
+    for tensor in tensors:
+        array = Array(
+            tensor.dtype.numpy, tensor.dims, tensor, keeps, is_scalar and not tensor.dims, trace.on_host, from_arguments
+        )
+        made.append(trace.tracer(trace.pending.add(array)))
+    return make(made) if make else made[0]
 
 
-def _view(trace: Trace, tensor: Tensor, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Tracer:
-    """Kernels read it in its base's memory. If Python still has it at a flush, NumPy makes it of the real base."""
-    if not is_tracer(args[0]) or (not tensor.dims and not args[0]._array.dims):
+def _viewing(
+    trace: Trace, results: Sequence[Lowered], make: Any, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Action:
+    """Kernels read a view in its root's memory. NumPy makes it only if Python needs it."""
+    tensor = results[0].result
+    if not is_tracer(args[0]) or (args[0]._array.in_numpy and not tensor.dims and not args[0]._array.dims):
         raise NoKernelError("it views a single number")
     base, trace.symbols.shows_ranks = args[0]._array, True
-    array = trace.pending.add(_new(trace, tensor, [base]))
-    if base.is_scalar:
-        return trace.tracer(array)
-    array.is_shared = base.is_shared = True
-    if trace.backend:  # it has no views, and refuses to write to what is shared
-        return trace.tracer(array)
-    parts = [templates.template_of(x, _symbol) for x in (*args[1:], *kwargs.values())]
-    array.view = base, with_keywords(function if base.in_numpy else steps.device_view(function), tuple(kwargs)), parts
-    array.dtype, array.leaves, array.in_numpy = base.dtype, base.leaves, base.in_numpy
-    if tensor.op == "reshape" and base.variable and base.in_numpy and not trace.settings.is_generic:
+    if base.is_scalar and results[0].is_read_only:
+        raise NoKernelError("it views a single number")
+    if base.is_scalar or trace.backend:
+        return partial(_copy_for_view, tensor)
+    given = (*args[1:], *kwargs.values())
+    if not all(templates.is_constant(x) or isinstance(x, Number) for x in templates.items(given)):
+        raise NoKernelError("an array says which view it takes")
+    parts, calls = [templates.template_of(x, _symbol) for x in given], []
+    for k in range(len(results)):
+        call = partial(_item_of, function, k) if make else function
+        calls.append(with_keywords(call if base.in_numpy else steps.device_view(call), tuple(kwargs)))
+    if tensor.op == "reshape":
+        return partial(_reshape, tensor, calls[0], parts)
+    key = recipes.key_of(args[1:], []) if function is operator.getitem else None
+    views = [(x.result, call, parts, key) for x, call in zip(results, calls, strict=True)]
+    return partial(_view, views, results[0].is_read_only, make)
+
+
+def _item_of(function: Callable[..., Any], k: int, *args: Any, **kwargs: Any) -> Any:
+    return function(*args, **kwargs)[k]
+
+
+def _view(views: Sequence[Any], is_read_only: bool, make: Any, trace: Trace, found: Sequence[Array]) -> Any:
+    made = []
+    for view in views:
+        array = found[0].viewed(*view)
+        array.is_read_only |= is_read_only
+        made.append(trace.tracer(array))
+    return make(made) if make else made[0]
+
+
+def _reshape(tensor: Tensor, call: Any, parts: Any, trace: Trace, found: Sequence[Array]) -> Any:
+    """Only the real base's strides tell whether it is a view or a copy."""
+    root, array = found[0].root or found[0], found[0].viewed(tensor, call, parts)
+    array.become(tensor, root.keeps)
+    array.is_shared, array.is_read_only, root.is_shared = True, False, True
+    if root.variable and not trace.settings.is_generic:
         trace.pending.realise(array)  # a kernel would copy it
-    return trace.tracer(array)
+    return trace.tracer(array if array.variable else trace.pending.add(array))
+
+
+def _copy_for_view(tensor: Tensor, trace: Trace, found: Sequence[Array]) -> Any:
+    """Dask has no views, and refuses to write to what is shared."""
+    array = new_array(tensor, found, trace.on_host)
+    if not found[0].is_scalar:
+        array.is_shared = found[0].is_shared = True
+    return trace.tracer(trace.pending.add(array))
 
 
 def _symbol(value: Any) -> Any:
     return Symbol(value._symbol) if isinstance(value, Number) else value
 
 
-def _assign(trace: Trace, target: Any, key: Any, value: Any) -> None:
-    """On the host a kernel does it only if the value has yet to be computed."""
-    if not (is_tracer(target) and keys.is_basic(key) and target._array.tensor) or trace.backend:
-        raise NoKernelError("it assigns to some of the elements")
-    is_pending = is_tracer(value) and value._array.dims and not (value._array.variable or value._array.view)
-    if target._array.in_numpy and not (is_pending or trace.settings.strict):
-        raise NoKernelError("it assigns what is in memory already")
-    part = steps.library_step(trace, operator.getitem, (target, keys.for_view(key)), {}, "")._array
-    (given,) = values.operands(trace.symbols, [operand(trace, value)])
-    new = values.typed(trace.symbols, given, None if type(given) is Tensor else part.tensor.dtype)
-    writes.write(trace, [(part, ufuncs.written(part.tensor, new))], [part])
-
-
-def _checked(trace: Trace, power: Lowered, found: Sequence[Array]) -> Lowered:
-    """Raises the error for an integer to a negative power: at once, or on Dask when it is computed."""
-    if power.check is None:
-        return power
-    if trace.settings.is_generic:
-        raise sites.cannot_trace("Python checks its arrays' values in each call", "")
-    pending, flag, trace.has_steps = trace.pending, _new(trace, power.check, found), True
-    pending.compute([flag])
-    if not trace.backend:
-        pending.call(partial(steps.refuse_negative_power, trace.name), flag.variable.ref)
-        pending.run()
-        return power
-    pending.compute([result := _new(trace, power.result, found)])
-    message = f"{trace.name}: {ufuncs.NEGATIVE_POWER}"
-    pending.hold(result, pending.call(trace.backend.checked, result.variable.ref, flag.variable.ref, message))
-    return power._replace(result=result.tensor or power.result)
-
-
-def _count(trace: Trace, results: Sequence[Tensor], found: Sequence[Array]) -> None:
-    """Gives each new tensor its line, and the trace their cost."""
-    cost, line, shapes = 1, trace.report and sites.line(), [x.dims for x in found]
+def _work(trace: Trace, results: Sequence[Tensor]) -> tuple[int, int]:
+    """Their elements and their cost. It gives each new tensor its line."""
+    cost, line, shapes = 0, trace.report and sites.line(), [x.dims for x in results]
     for tensor in walk(results, lambda x: x.line is not None or x.op == "parameter"):
         tensor.line = line or False
-        shapes.append(tensor.dims)
-        cost += FOLD_COST if tensor.op == "fold" else _cost(tensor.attribute[0].program) if tensor.op == "map" else 0
-    trace.count(max(math.prod(trace.symbols.shape(dims)) for dims in set(shapes)), cost)
+        if tensor.op != "slice":
+            shapes += [x.dims for x in (tensor, *tensor.args[tensor.op == "gather" :])]
+            own = _cost(tensor.attribute[0].program) if tensor.op == "map" else 0
+            cost = max(cost, 1) + (FOLD_COST if tensor.op in ("fold", "concatenate") else own)
+    return max(math.prod(trace.symbols.shape(dims)) for dims in set(shapes)), cost
 
 
 @lru_cache(1024)

@@ -1,15 +1,20 @@
 """Decides what becomes of each operation on tracers: an answer at once, part of the graph, or a library step."""
 
 import math
+import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from kgen.errors import TraceError
+from kgen.frontend.numpy import creation
 from kgen.frontend.numpy.dispatch import Method
 from kgen.frontend.numpy.values import NoKernelError
-from kgen.frontend.tracing import graphs, pytorch, queries, steps, templates
+from kgen.frontend.tracing import graphs, keys, pytorch, queries, recipes, steps, templates
+from kgen.frontend.tracing.arrays import Array
+from kgen.frontend.tracing.graphs import Recipe
+from kgen.frontend.tracing.pending import remember
 from kgen.frontend.tracing.trace import Trace
-from kgen.frontend.tracing.tracers import Array, Number, Tracer, is_tracer
+from kgen.frontend.tracing.tracers import Number, Tracer, is_tracer
 
 _SMALL = 4096  # elements; on fewer, NumPy does the work that depends on no argument, so that it is done only once
 
@@ -18,15 +23,37 @@ class Tracing(Trace):
     """What tracers call."""
 
     def apply(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        if function is operator.setitem and self.is_open and _is_written_already(*args):
+            return None
         if self.is_open:
             self.begin()
         if not self.is_open:
             return steps.plainly(self, function, args, kwargs)
+        tracers: list[Any] = []
+        key: Any
         try:
-            return self._apply(function, args, kwargs)
+            key = function, recipes.key_of((*args, *kwargs.values()) if kwargs else args, tracers), *kwargs
+            recipe = self.recipes.get(key)
+        except (recipes.UnlikeError, TypeError):
+            key = recipe = None
+        try:
+            if recipe:
+                try:
+                    return self._follow(recipe, tracers, [x._array for x in tracers], True)
+                except NoKernelError:  # the array that it writes to is read-only
+                    pass
+            return self._apply(function, args, kwargs, key)
         except Exception as error:
             self.forbid_replay(f"it raises a {type(error).__name__}")
             raise
+
+    def _follow(self, recipe: Recipe, tracers: Sequence[Any], found: Sequence[Array], is_known: bool) -> Any:
+        action, elements, cost, outs, _ = recipe
+        result = action(self, found)
+        self.count(elements, cost, is_known)
+        if not outs:
+            return result
+        return tracers[outs[0]] if len(outs) == 1 else tuple([tracers[k] for k in outs])
 
     def method(self, tracer: Tracer, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         if self.has_tensors:
@@ -42,19 +69,25 @@ class Tracing(Trace):
             pytorch.check_attribute(name)
         return AttributeError(f"'numpy.{tracer.__class__.__name__}' object has no attribute {name!r}")
 
-    def _apply(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    def _apply(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], key: Any = None) -> Any:
         given = list(templates.items((*args, *kwargs.values())))
         if any(map(self._is_anothers, given)):
             own = templates.mapped((tuple(args), dict(kwargs)), lambda x: self.plain(x) if self._is_anothers(x) else x)
             return self._apply(function, *own)
         if (answer := queries.answer(self, function, args, kwargs)) is not None:
             return answer
-        found, reason = [x._array for x in given if is_tracer(x)], ""
+        tracers, reason = [x for x in given if is_tracer(x)], ""
+        found = [x._array for x in tracers]
         if self.has_tensors and found:
             pytorch.check_function(function)
-        if found and not self._is_left_to_numpy(found):
+        if not self._is_left_to_numpy(function, args, found, key):
             try:
-                return graphs.record(self, function, args, kwargs, found)
+                recipe = graphs.recipe(self, function, args, kwargs, found)
+                if not found and self.on_host and recipe.elements <= _SMALL:
+                    raise NoKernelError
+                if key and recipe.can_repeat:
+                    remember(self.recipes, key, recipe)
+                return self._follow(recipe, tracers, found, False)
             except NoKernelError as error:
                 reason = str(error)
             except (TypeError, ValueError, IndexError, OverflowError) as error:  # NumPy's own is the one to raise
@@ -66,11 +99,50 @@ class Tracing(Trace):
     def _is_anothers(self, value: Any) -> bool:
         return (is_tracer(value) or isinstance(value, Number)) and value._trace is not self
 
-    def _is_left_to_numpy(self, found: Sequence[Array]) -> bool:
+    def _is_left_to_numpy(self, function: Any, args: Sequence[Any], found: Sequence[Array], key: Any) -> bool:
         """Work on single elements, and that on small arrays which owe nothing to the arguments."""
-        if not all(x.variable and x.in_numpy for x in found):
+        if not found:
+            is_creation = function in (creation.FILLED if self.on_host else creation.FUNCTIONS)
+            return (
+                not (is_creation and self.symbols.specialises)
+                if self.on_host
+                else not is_creation or bool(self.backend)
+            )
+        is_element = function in (operator.getitem, operator.setitem) and keys.picks_element(args[0], args[1])
+        if is_element and found[0].in_numpy and not self.settings.strict and not self._is_repeated(key):
+            return function is operator.getitem or all(map(_is_in_memory, found[1:]))
+        if not all(_is_in_memory(x) and x.in_numpy for x in found):
             return False
         if any(x.from_arguments for x in found):
-            return not self.settings.strict and not any(x.dims or x.variable.ref < len(self.leaves) for x in found)
+            return not self.settings.strict and not any(x.dims or _is_leaf(x, len(self.leaves)) for x in found)
         is_small = all(math.prod(self.symbols.shape(x.dims)) <= _SMALL for x in found)
         return is_small or not (self.on_host and self.symbols.specialises)
+
+    def _is_repeated(self, key: Any) -> bool:
+        """Whether a loop over arrays has been at this element before, as at a boundary."""
+        is_known = key in self.recipes
+        remember(self.recipes, key, None)
+        return bool(key) and is_known and self.costs.has_array_work
+
+
+def _is_in_memory(array: Array) -> bool:
+    return bool((array.root or array).variable)
+
+
+def _is_leaf(array: Array, leaves: int) -> bool:
+    return bool(array.variable and array.variable.ref < leaves)
+
+
+def _is_written_already(target: Any, key: Any, value: Any) -> bool:
+    """Whether it is the assignment with which Python ends `target[key] += other`."""
+    view = is_tracer(value) and is_tracer(target) and value._array.view
+    if not (view and view.base is target._array and view.key):
+        return False
+    root = value._array.root
+    is_writable = (
+        root and not value._array.is_read_only and (not root.variable or root.variable.is_writable or not root.in_numpy)
+    )
+    try:
+        return bool(is_writable) and recipes.key_of([key], []) == view.key
+    except recipes.UnlikeError:
+        return False

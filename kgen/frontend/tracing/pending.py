@@ -1,76 +1,109 @@
-"""The work that a trace has put off, and the steps that it turns into when that is flushed."""
+"""The work that a trace has put off, and the steps that it turns into when that is flushed.
 
+Variables' numbers are used again, each with the same parameter tensor. A loop's turns so come to the very same
+tensors and steps, which are worked out only once.
+"""
+
+import heapq
 from collections import deque
 from collections.abc import Callable, Sequence
 from itertools import count
-from typing import Any
-from weakref import WeakValueDictionary
+from typing import Any, NamedTuple
+from weakref import ref as weak
 
-from kgen.frontend.numpy.values import LAST, Scalar, Snapshot
-from kgen.frontend.tracing.plans import Build, Call, Drop, Interpreter, Kernels, Ref, Step, Symbol
-from kgen.frontend.tracing.tracers import Array
+from kgen.frontend.tracing import stages
+from kgen.frontend.tracing.arrays import Array
+from kgen.frontend.tracing.interpreter import Interpreter
+from kgen.frontend.tracing.plans import Build, Call, Drop, Ref, Step
+from kgen.frontend.tracing.stages import Flush, Stager, Target
+from kgen.ir.sections import Section
 from kgen.ir.symbols import Symbols
-from kgen.ir.tensor import Input, Numbering, Tensor
+from kgen.ir.tensor import LAST, Input, Tensor
 from kgen.locks import delays_forks
 from kgen.runtime import arrays
-from kgen.schedule.scheduler import Options, schedule
+from kgen.schedule.scheduler import Options
+
+MOST_REMEMBERED = 8192  # operations, flushes and parameters, each
+_MOST_QUEUED = 4096  # steps, where no plan is kept
 
 
 class Variable:
-    """It is dropped with the last array or tensor that needs it."""
+    """It is dropped with the last array that needs it."""
 
-    __slots__ = ("_queue", "given", "holds_scalar", "ref")
+    __slots__ = ("_free", "_queue", "given", "holds_scalar", "is_writable", "ref")
 
-    def __init__(self, number: int, queue: deque[Step]) -> None:
-        self.ref, self._queue = Ref(number), queue
-        self.given = self.ref  # to a library. Kernels get a view of an argument, which no other thread can reshape
+    def __init__(self, ref: Ref, queue: deque[Step], free: list[Ref] | None) -> None:
+        self.ref, self._queue, self._free = ref, queue, free
+        self.given = ref  # to a library. Kernels get a view of an argument, which no other thread can reshape
         self.holds_scalar = False  # and not an array with no axes
+        self.is_writable = False  # it is known to be
 
     def __del__(self) -> None:
         self._queue.append(Drop(self.ref))
+        if self._free is not None:
+            heapq.heappush(self._free, self.ref)
+
+
+class Write(NamedTuple):
+    root: Array
+    part: Section | None  # None for all of it
+    tensor: Tensor
 
 
 class Pending:
-    """Steps are queued, and run only when a value is needed. `observe` sees each schedule before that."""
+    """Steps are queued, and run only when a value is needed. `observe` sees each flush, and whether it is new."""
 
     def __init__(
-        self,
-        symbols: Symbols,
-        interpreter: Interpreter,
-        options: Options,
-        observe: Callable[[Kernels, Numbering], None],
+        self, symbols: Symbols, interpreter: Interpreter, options: Options, observe: Callable[[Flush, bool], None]
     ) -> None:
         self.symbols, self.interpreter, self.options, self._observe = symbols, interpreter, options, observe
-        self.steps: list[Step] | None = []  # that have run; None once they are of no use to a later call
+        self.steps: list[Step] | None = []  # that have run; None if no plan is kept
         self.is_in_loop = self.has_run = False
         self.beside: Ref | None = None  # an array on the device, if the call is on one
+        self.postponed: tuple[Sequence[Write], Any] | None = None  # with the variables that they read
         self._queue: deque[Step] = deque()
-        self._numbers = count(len(interpreter.variables))
-        self._arrays: WeakValueDictionary[int, Array] = WeakValueDictionary()  # that Python can still get at
+        self._numbers, self._free = map(Ref, count(len(interpreter.variables))), list[Ref]()
+        self._arrays: list[weak[Array]] = []  # Python may still get at them
+        self._parameters: dict[tuple[object, ...], Tensor | None] = {}
+        self._flushes: dict[tuple[object, ...], Flush] = {}
 
     @property
     def has_work(self) -> bool:
-        return any(not array.view for array in self._arrays.values())
+        return any(not array.view for array in self._live())
 
-    def variable(self, number: int | None = None) -> Variable:
-        return Variable(next(self._numbers) if number is None else number, self._queue)
+    @property
+    def has_reshapes(self) -> bool:
+        return any(array.view for array in self._live())
+
+    @property
+    def length(self) -> int:
+        return len(self.steps or ()) + len(self._queue)
+
+    def variable(self, leaf: int | None = None) -> Variable:
+        if leaf is not None:
+            return Variable(Ref(leaf), self._queue, None)
+        return Variable(heapq.heappop(self._free) if self._free else next(self._numbers), self._queue, self._free)
 
     def add(self, array: Array) -> Array:
         """One that has no variable."""
-        self._arrays[id(array)] = array
+        self._arrays.append(weak(array))
         return array
 
     def forget(self, results: Sequence[Array]) -> None:
         """They are computed only if they are asked for again."""
-        for array in results:
-            self._arrays.pop(id(array), None)
+        self._arrays = [weak(array) for array in self._live() if array not in results]
+
+    def forget_tensors(self) -> None:
+        self._flushes.clear()
 
     def hold(self, array: Array, variable: Variable, name: str = "part", order: int = LAST) -> Array:
         """It is in memory from now on."""
-        self._arrays.pop(id(array), None)
+        key = variable.ref, array.dtype, array.dims, array.in_numpy, variable.holds_scalar
+        if key not in self._parameters:
+            dtype, given = arrays.known_dtype(array.dtype), Input(name, order, variable.ref)
+            remember(self._parameters, key, dtype and Tensor(self.symbols, "parameter", (), dtype, array.dims, given))
+        array.become(self._parameters[key], variable)
         array.variable, array.view = variable, None
-        if dtype := arrays.known_dtype(array.dtype):
-            array.tensor = Tensor(self.symbols, "parameter", (), dtype, array.dims, Input(name, order, variable))
         return array
 
     def call(self, function: Callable[..., Any], *parts: Any, writes: bool = False) -> Variable:
@@ -79,39 +112,51 @@ class Pending:
 
     def realise(self, array: Array) -> Ref:
         """Gives it a variable. A view of what is in memory needs no kernel."""
+        if self.postponed:
+            self.flush([array.root or array])
         if array.view and not array.variable:
-            base, function, parts = array.view
+            base, function, parts, _ = array.view
             self.realise(base)
             if not array.variable:
                 self.hold(array, self.call(function, base.variable.given, *parts))
+                array.is_shared = base.is_shared = True
         elif not array.variable:
             self.flush([array])
         ref: Ref = array.variable.given
         return ref
 
-    def flush(self, first: Sequence[Array] = (), writes: Sequence[tuple[Array, Tensor]] = ()) -> None:
-        """Computes all that Python can still get at, and then writes tensors to arrays that have variables."""
-        live = list(dict.fromkeys([*(x for x in first if not x.variable), *self._arrays.values()]))
+    def flush(self, first: Sequence[Array] = ()) -> None:
+        """Computes all that Python can still get at, and then makes the writes that have been postponed."""
+        (writes, _kept), self.postponed = self.postponed or ((), None), None
+        live = self._live([*(x.root or x for x in first), *(write.root for write in writes)])
+        self._arrays = []
         self.compute([x for x in live if not x.view], writes)
-        for array in live:
+        for array in (*live, *first):
             self.realise(array)
 
+    def _live(self, first: Sequence[Array] = ()) -> list[Array]:
+        found = dict.fromkeys([*first, *[each() for each in self._arrays]])
+        return [array for array in found if array and not array.variable]
+
     @delays_forks
-    def compute(self, new: Sequence[Array], writes: Sequence[tuple[Array, Tensor]] = ()) -> None:
-        outputs = [*(x.tensor for x in new if x.tensor), *(tensor for _, tensor in writes)]
-        if not outputs:
+    def compute(self, new: Sequence[Array], writes: Sequence[Write] = ()) -> None:
+        if not new and not writes:
             return
-        numbering, variables = Numbering(outputs, anonymous=self.is_in_loop), [self.variable() for _ in new]
-        parameters = [(_template(x.attribute.source), x.dtype) for x in numbering.parameters]
-        targets = {k: array.variable.ref for k, (array, _) in enumerate(writes, len(new))}
-        results = [variable.ref for variable in variables]
-        step = Kernels(
-            schedule(numbering.graph, self.options), numbering.extents, parameters, targets, results, self.beside
-        )
-        self._observe(step, numbering)
-        self._queue.append(step)
-        for array, variable in zip(new, variables, strict=True):
+        variables = {array: self.variable() for array in new}
+        results = tuple([Target(variable.ref, None, array.tensor) for array, variable in variables.items()])
+        targets = tuple([Target((variables.get(x.root) or x.root.variable).ref, x.part, x.tensor) for x in writes])
+        flush = self._flushes.get(key := (results, targets))
+        if is_new := flush is None:
+            stager = Stager(self.symbols, self.options, self.beside, self._numbers, anonymous=self.is_in_loop)
+            flush = remember(self._flushes, key, stages.flush(stager, results, targets))
+        assert flush
+        self._observe(flush, is_new)
+        self._queue += flush.steps
+        for array, variable in variables.items():
+            variable.is_writable = True
             self.hold(array, variable)
+        if self.steps is None and len(self._queue) > _MOST_QUEUED:
+            self.run()
 
     def run(self) -> None:
         while self._queue:
@@ -119,7 +164,7 @@ class Pending:
             if self.steps is not None:
                 self.steps += steps
             self.has_run = True
-            self.interpreter.run(steps)
+            self.interpreter.run_rolled(steps)
 
     def all_steps(self) -> list[Step]:
         return [*(self.steps or ()), *self._queue]
@@ -127,6 +172,8 @@ class Pending:
     def release(self) -> None:
         """Lets go of the trace and of all arrays."""
         self._queue.clear()
+        self._flushes.clear()
+        self.postponed = None
         del self.interpreter, self._observe
 
     def value(self, ref: Ref) -> Any:
@@ -134,7 +181,8 @@ class Pending:
         return self.interpreter.variables[ref].now
 
 
-def _template(source: Variable | Scalar | Snapshot) -> Any:
-    if isinstance(source, Variable):
-        return source.ref
-    return Symbol(source.symbol) if isinstance(source, Scalar) else source.array
+def remember(table: dict[Any, Any], key: object, value: Any) -> Any:
+    if len(table) >= MOST_REMEMBERED:
+        table.clear()
+    table[key] = value
+    return value

@@ -20,10 +20,14 @@ def answer(trace: Trace, function: Any, args: Sequence[Any], kwargs: Mapping[str
     if getattr(function, "__module__", None) == "math":
         is_symbolic = not kwargs and all(map(is_number, args)) and any(isinstance(x, Number) for x in args)
         return trace.arithmetic(function, *args) if is_symbolic else function(*args, **kwargs)
+    if type(getattr(function, "__self__", None)) is type(np.s_):
+        return function(*args)
     if function in _OF_DTYPES:
         return function(*(_of_its_type(trace, x) for x in args), **kwargs)
     if not (args and is_tracer(args[0])):
         return None
+    if function in (np.real, dispatch.Method("real", True)) and len(args) == 1 and args[0]._array.tensor:
+        return args[0]
     if function in _OF_SHAPES and len(args) == 1 and not kwargs:
         return getattr(args[0], _OF_SHAPES[function])
     return args[0] if _is_no_copy(function, args, kwargs) else None

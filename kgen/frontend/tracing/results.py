@@ -8,9 +8,10 @@ import numpy as np
 
 from kgen.frontend.scope import libraries
 from kgen.frontend.tracing import templates
+from kgen.frontend.tracing.arrays import Array
 from kgen.frontend.tracing.pending import Variable
 from kgen.frontend.tracing.trace import Trace
-from kgen.frontend.tracing.tracers import Array, Intercepted, is_tracer
+from kgen.frontend.tracing.tracers import Intercepted, is_tracer
 from kgen.function import backend_of
 from kgen.runtime import device
 
@@ -36,9 +37,8 @@ class Results:
         if (like := self._description(result)) is None:
             return self._as_it_is(result)
         found = [x._array for x in self._tracers]
-        array = Array(
-            like.dtype, trace.symbols.fixed(like.shape), None, is_shared=self._may_share, in_numpy=like is result
-        )
+        array = Array(like.dtype, trace.symbols.fixed(like.shape), in_numpy=like is result)
+        array.is_shared = self._may_share
         array.is_scalar = variable.holds_scalar = isinstance(result, np.generic)
         array.from_arguments = any(x.from_arguments for x in found)
         if like is not result or result.base is not None or any(trace.real(x) is result for x in self._tracers):

@@ -1,10 +1,12 @@
 """Where in a user's code an operation comes from: for messages, for the turns of loops, and for numbers that vary."""
 
+import dis
 import linecache
 import os
 import sys
-from collections.abc import Iterable
-from types import FrameType
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,24 +57,32 @@ class Sites:
         self.root: FrameType | None = None  # that calls the function
         self.trusts_others = trusts_others  # nothing that varies can have gone into a plain number
         self._constants = set(constants)
-        self._path: list[int] = []  # the place in each frame, from the outermost
         self._numbers: dict[tuple[int, ...], set[Any]] = {}
 
-    def advance(self) -> bool:
-        """Goes to the operation in hand, and says whether a loop has turned since the last."""
-        path, frame = [], sys._getframe(2)
+    def _frames(self) -> Iterator[FrameType]:
+        """The user's, from the innermost."""
+        frame = sys._getframe(2)
         while frame is not self.root and frame.f_back:
             if not frame.f_code.co_filename.startswith(_NOT_THE_USERS):
-                path.append(frame.f_lasti)
+                yield frame
             frame = frame.f_back
-        path.reverse()
-        before, self._path = self._path, path
-        return path <= before
+
+    def path(self) -> tuple[int, ...]:
+        """The place in each frame, from the outermost. It grows from one operation to the next, unless a loop turns."""
+        return tuple([frame.f_lasti for frame in self._frames()][::-1])
+
+    def is_in_loop(self) -> bool:
+        return bool(self.root) and any(x.f_lasti in loop for x in self._frames() for loop in _loops_of(x.f_code))
 
     def is_constant(self, number: Any) -> bool:
         if self.root is None:  # no loop is cut either
             return True
-        seen = self._numbers.setdefault(tuple(self._path), set())
+        seen = self._numbers.setdefault(self.path(), set())
         if len(seen) < _MOST_CONSTANTS:
             seen.add(number)
         return number in seen and (self.trusts_others or (type(number), number) in self._constants)
+
+
+@lru_cache(256)
+def _loops_of(code: CodeType) -> list[range]:
+    return [range(each.argval, each.offset) for each in dis.get_instructions(code) if "BACKWARD" in each.opname]

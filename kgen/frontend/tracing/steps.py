@@ -1,6 +1,5 @@
 """Library steps: operations that the arrays' own library does, on real arrays."""
 
-import dataclasses
 import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
@@ -9,16 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from kgen.frontend.numpy import dispatch, effects, ufuncs
+from kgen.frontend.numpy import dispatch, effects
 from kgen.frontend.numpy.effects import Effects
+from kgen.frontend.ops.diag import DiagOp
+from kgen.frontend.ops.mesh import GatherOp, ScatterOp
 from kgen.frontend.scope import libraries
 from kgen.frontend.tracing import keys, sites, templates
+from kgen.frontend.tracing.arrays import Array, new_array
 from kgen.frontend.tracing.plans import with_keywords
+from kgen.frontend.tracing.report import Launched
 from kgen.frontend.tracing.results import Results
 from kgen.frontend.tracing.trace import Trace
 from kgen.frontend.tracing.tracers import Intercepted, Number, Proxy, is_tracer
 from kgen.function import Function
-from kgen.runtime import device
+from kgen.runtime import arrays, device
 
 _GIVE_VIEWS = ("array_split", "atleast_", "diagonal", "flip", "imag", "mT", "real", "rot90", "split")
 
@@ -31,7 +34,8 @@ def library_step(trace: Trace, function: Any, args: Sequence[Any], kwargs: Mappi
     is_basic = function in (operator.getitem, operator.setitem) and keys.is_basic(args[1])
     is_element = is_basic and keys.picks_element(args[0], args[1])
     is_slice = is_basic and not is_element and function is operator.getitem
-    is_listed = bool(reason and tracers) and not is_slice
+    is_kernel = isinstance(function, GatherOp | ScatterOp | DiagOp) and is_tracer(args[0]) and not trace.backend
+    is_listed = bool(reason and tracers) and not is_slice and not is_kernel
     if not trace.on_host and tracers and libraries.is_third_party(function):  # it may well be NumPy code
         trace.forbid_replay(f"kgen cannot see into {name}")
         return function(*args, **kwargs)
@@ -59,11 +63,12 @@ def library_step(trace: Trace, function: Any, args: Sequence[Any], kwargs: Mappi
     if is_listed and trace.report:
         trace.report.library_steps.append(name)
         trace.note(f"library step {name}: {reason}")
+    if is_kernel:
+        note_kernel(trace, function, args[0]._array)
     returned = Results(trace, name, given, outcome.written or (), may_share).traced(result, variable)
     if is_element and is_tracer(returned) and not returned._array.in_numpy:  # its library has given a view
-        element = dataclasses.replace(
-            returned._array, variable=None, is_scalar=True, is_shared=False, leaves=frozenset()
-        )
+        element = new_array(returned._array.tensor.copied(), [returned._array], False)
+        element.is_scalar = True
         returned = trace.tracer(trace.pending.add(element))
     if trace.is_open:
         sizes = [math.prod(trace.symbols.shape(x._array.dims)) for x in tracers]
@@ -86,13 +91,21 @@ def device_view(function: Callable[..., Any]) -> Callable[..., Any]:
     return partial(devices.view, function)
 
 
-def refuse_negative_power(name: str, flag: Any) -> None:
-    if device.library_of(flag):
+def copy(target: Any, source: Any) -> None:
+    if device.library_of(target):
         from kgen.frontend.tracing import devices
 
-        flag = devices.values_of(flag)
-    if flag:
-        raise ValueError(f"{name}: {ufuncs.NEGATIVE_POWER}")
+        devices.copy(target, source)
+    else:
+        target[...] = source
+
+
+def note_kernel(trace: Trace, op: Any, data: Array) -> None:
+    """Of diag or a mesh op, which runs as a step of its own."""
+    if trace.report:
+        kernel = op.kernel(arrays.placeholder((), data.dtype))
+        trace.report.launched.append(Launched(kernel, (kernel.dtype,) * 2))
+        trace.note(f"{op.spec.family} kernel {kernel.name}")
 
 
 def _can_follow(function: Any, operands: Sequence[Any], given: Sequence[Any]) -> bool:
@@ -102,7 +115,7 @@ def _can_follow(function: Any, operands: Sequence[Any], given: Sequence[Any]) ->
             return False
         if is_tracer(x) and x.dtype.hasobject:
             return False
-    if function is print or effects.is_numpys(function):
+    if function is print or isinstance(function, Function) or effects.is_numpys(function):
         return True
     return not any(type(x) in (list, dict) and _has_proxies(x) for x in operands)
 

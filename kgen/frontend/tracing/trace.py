@@ -1,31 +1,35 @@
 """One traced call of a fused function: what it knows of its arrays, and what it may keep for later calls.
 
-Work is put off until Python needs its values, or memory is about to be written. It is then all flushed, so that views
-and writes are NumPy's own, on real arrays.
+Work is put off until Python needs its values, or memory is about to be written. All that Python can still get at is
+then flushed, so no pending array ever reads memory that has changed.
 """
 
-import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
-from weakref import WeakSet
+from weakref import ref as weak
 
 import numpy as np
 
 from kgen.frontend.scope.nodes import Leaf
 from kgen.frontend.scope.unwrapping import Unwrapper
 from kgen.frontend.tracing import errstate, sites, templates, tracers
-from kgen.frontend.tracing.costs import MOST_REPLAYED, Costs
+from kgen.frontend.tracing.arrays import Array
+from kgen.frontend.tracing.costs import MOST_REPLAYED, TURN_COST, Costs
+from kgen.frontend.tracing.interpreter import Interpreter
 from kgen.frontend.tracing.pending import Pending
-from kgen.frontend.tracing.plans import Build, Interpreter, Kernels, Ref, inputs_of
+from kgen.frontend.tracing.plans import Build, Kernels, Ref, inputs_of
 from kgen.frontend.tracing.report import Event, Launched, Report
-from kgen.frontend.tracing.tracers import Array, Intercepted, Number, Proxy, Tracer, is_tracer
+from kgen.frontend.tracing.stages import Flush
+from kgen.frontend.tracing.tracers import Intercepted, Number, Proxy, Tracer, is_tracer
 from kgen.function import backend_of
-from kgen.ir.symbols import Symbols, shape_of
+from kgen.ir.symbols import Symbols
 from kgen.ir.tensor import Numbering
 from kgen.runtime import arrays, device, tensors, views
 from kgen.runtime.recorder import Recorder
 from kgen.schedule.scheduler import Options
+
+_REVIEWED_EVERY = 64  # operations, where they are all known
 
 
 class Settings(NamedTuple):
@@ -57,11 +61,14 @@ class Trace:
         self.needs_quiet = False  # a step could warn of a float error
         self.has_steps = False  # that are no kernels, or that write
         options = self.backend.options(settings.options) if self.backend else settings.options
-        interpreter = Interpreter(recorder, leaves, self.symbols.values, self.backend)
+        interpreter = Interpreter.of(recorder, leaves, self.symbols.values, self.backend)
         self.pending = Pending(self.symbols, interpreter, options, self._observe)
         on_device = (self.given(k) for k, leaf in enumerate(leaves) if type(leaf.array) is device.DeviceArray)
         self.pending.beside = next(on_device, None)
-        self._arrays: WeakSet[Array] = WeakSet()
+        self.recipes: dict[Any, Any] = {}  # for each operation that has been recorded, how to record it again
+        self._arrays: list[weak[Array]] = []  # that have had tracers
+        self._most_arrays = 1024
+        self._path: tuple[int, ...] = ()  # of the last operation, once a loop is due to be cut
         self._errstate: object = None
 
     # ---- Proxies ----
@@ -71,7 +78,8 @@ class Trace:
         node, taken, array, _ = leaf = self.leaves[k]
         if array is None:
             return self._number(k, node.name)
-        found = Array(array.dtype, self.symbols.dims_of(k), None, is_shared=True, leaves=frozenset([k]))
+        found = Array(array.dtype, self.symbols.dims_of(k))
+        found.is_shared, found.leaves = True, frozenset([k])
         found.is_scalar, found.in_numpy = isinstance(taken.now, np.generic), _in_numpy(leaf)
         found.from_arguments = node.in_arguments
         variable = self.pending.variable(k)
@@ -90,7 +98,7 @@ class Trace:
         return Ref(len(self.leaves) + k)
 
     def tracer(self, array: Array) -> Tracer:
-        self._arrays.add(array)
+        self._arrays.append(weak(array))
         return (tracers.ScalarTracer if array.is_scalar else tracers.ArrayTracer)(self, array)
 
     def shape_of(self, tracer: Tracer) -> Any:
@@ -128,8 +136,9 @@ class Trace:
         array = tracer._array
         if self.is_open:
             self.refuse_if_strict(f"{what} needs an array's values", array.from_arguments)
+            self.note_loop()
             self.pending.realise(array)
-            array.is_shared = True  # Python may set its flags
+            array.is_shared, array.variable.is_writable = True, False  # Python may set its flags
             self.forbid_replay(f"{what} needs an array's values")
             self.note(f"values, for {what}")
         real = self.real(tracer)
@@ -212,7 +221,7 @@ class Trace:
         """Tracers that are still about get their real arrays."""
         if self.is_open:
             self.pending.flush()
-            for array in list(self._arrays):
+            for array in filter(None, [each() for each in self._arrays]):
                 array.real = self.real(Tracer(self, array))
             self.pending.run()
             self.is_open = False
@@ -221,6 +230,7 @@ class Trace:
         """Tracers that outlive the call must not keep its arrays alive."""
         self.is_open = self.has_tensors = False
         self.sites.root, self.leaves = None, ()
+        self.forget_tensors()
         self.pending.release()
 
     # ---- Pacing ----
@@ -231,38 +241,64 @@ class Trace:
             self._errstate = errstate.current()
             if self.on_host and errstate.raises():
                 self.give_up("float errors are set to raise")
-        has_turned = self.sites.advance()
-        if self.is_open and not self.settings.is_generic and self.costs.needs_cut(has_turned):
+        if self.pending.postponed:
+            self.pending.flush()
+        if self.costs.pending_cost < TURN_COST or not self.is_open or self.settings.is_generic:
+            self._path = ()
+            return
+        before, self._path = self._path, self.sites.path()
+        if (has_turned := self._path <= before and bool(before)) or self.costs.is_too_large:
             self.pending.is_in_loop |= has_turned
             if self.pending.has_work:
                 self.note("a cut, so that " + ("turns share kernels" if has_turned else "a graph stays small"), ())
             self.pending.flush()
             self.costs.cut()
 
-    def count(self, elements: int, cost: int = 0) -> None:
+    def note_loop(self) -> None:
+        """Before a flush. A loop's first turn is to have the kernels of the others."""
+        self.pending.is_in_loop = self.pending.is_in_loop or self.sites.is_in_loop()
+
+    def count(self, elements: int, cost: int = 0, is_known: bool = False) -> None:
         """After each."""
-        self.costs.add(elements, cost)
-        if self.costs.operations == MOST_REPLAYED:
-            self.forbid_replay(f"it has more than {MOST_REPLAYED} operations")
+        costs = self.costs
+        costs.add(elements, cost, is_known)
+        if is_known and costs.operations % _REVIEWED_EVERY:
+            return
+        if len(self._arrays) > self._most_arrays:
+            self._arrays = [each for each in self._arrays if each()]
+            self._most_arrays = 2 * len(self._arrays) + 1024
+        if self.pending.length > MOST_REPLAYED:
+            self.forbid_replay(f"it has more than {MOST_REPLAYED} steps")
         if self.on_host and not self.settings.strict:
-            if self.costs.is_scalar_work:
+            if costs.is_scalar_work:
                 self.give_up("it works on single numbers")
-            elif self.reason and self.costs.loses_much:
+            elif self.reason and costs.loses_much(self.pending.is_in_loop):
                 self.give_up(f"{self.reason}, and its arrays are too small to gain")
+
+    def forget_tensors(self) -> None:
+        """Lets go of the arrays that they have as constants."""
+        self.recipes.clear()
+        self.symbols.views.clear()
+        self.pending.forget_tensors()
 
     def note(self, title: str, lines: Iterable[sites.Line | None] | None = None) -> None:
         if self.report:
             found = filter(None, [sites.line()] if lines is None else lines)
             self.report.events.append(Event(title, tuple(sorted(set(found)))))
 
-    def _observe(self, kernels: Kernels, numbering: Numbering) -> None:
+    def _observe(self, flush: Flush, is_new: bool) -> None:
+        self.costs.flushed(flush.elements, not is_new)
+        for kernels, numbering in flush.graphs if is_new or self.report else ():
+            self._observe_kernels(kernels, numbering)
+
+    def _observe_kernels(self, kernels: Kernels, numbering: Numbering) -> None:
         schedule, extents = kernels.schedule, tuple([self.symbols.values[symbol] for symbol in kernels.extents])
-        self.costs.flushed(sum(math.prod(shape_of(step.dims, extents)) for step in schedule.steps))
         for step in schedule.steps:
             self.settings.on_kernel(step.kernel.spec.name)
         if not self.report:
             return
-        outs = {schedule.results[k]: self.leaves[x].array for k, x in kernels.targets.items() if x < len(self.leaves)}
+        targets = {k: x.source for k, x in kernels.targets.items() if x.source < len(self.leaves)}
+        outs = {schedule.results[k]: self.leaves[x].array for k, x in targets.items()}
         for step, bound in zip(schedule.steps, views.bound(self.library, schedule, extents), strict=True):
             buffers = [view.buffer for view in bound.inputs + bound.outputs]
             memory = tuple(arrays.dtype_of(outs[x].dtype) if x in outs else x.dtype for x in buffers)

@@ -4,36 +4,17 @@ import copy
 import math
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from kgen.frontend.numpy.dispatch import BINARY, OTHERS, Method
-from kgen.ir.symbols import Dims
-from kgen.ir.tensor import Tensor
+from kgen.frontend.tracing.arrays import Array
 
 _VIEWS = ("T", "mT", "real", "imag")
 _CONVERSIONS = (int, float, complex, operator.index, hash, str, repr, format, math.trunc)
 _GIVE_VALUES = ("item", "tolist", "tobytes", "is_integer", "as_integer_ratio", "hex", "bit_count")
 _EXPOSE_MEMORY = ("base", "ctypes", "data", "flat", "resize", "setflags", "__dlpack__", "__dlpack_device__")
-
-
-@dataclass(eq=False)
-class Array:
-    """What a trace knows of an array. It is pending until it has a variable."""
-
-    dtype: np.dtype
-    dims: Dims
-    tensor: Tensor | None  # None for a dtype that kernels lack
-    variable: Any = None
-    view: Any = None  # for a pending view: its base, and the function and arguments that make it of that
-    is_scalar: bool = False  # it stands for a NumPy scalar
-    is_shared: bool = False  # its memory may be another's too
-    in_numpy: bool = True  # and not on a device or in Dask
-    from_arguments: bool = True
-    leaves: frozenset[int] = frozenset()  # whose memory it may share
-    real: Any = None  # once the trace is over
 
 
 class Proxy:
@@ -62,8 +43,8 @@ class Tracer(Proxy):
     __array_priority__ = 0.0
 
     def __init__(self, trace: Any, array: Array) -> None:
-        object.__setattr__(self, "_trace", trace)
-        object.__setattr__(self, "_array", array)
+        _set_trace(self, trace)
+        _set_array(self, array)
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -146,6 +127,9 @@ class Tracer(Proxy):
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return self._trace.values(self, "pickling").__reduce_ex__(protocol)
+
+
+_set_trace, _set_array = vars(Proxy)["_trace"].__set__, vars(Tracer)["_array"].__set__
 
 
 class ScalarTracer(Tracer):

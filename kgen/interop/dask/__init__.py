@@ -1,6 +1,6 @@
 """Ops and fused functions on Dask arrays. Nothing is compiled or run until the results are computed."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -49,13 +49,12 @@ class Dask:
     def run(self, name: str, schedule: Schedule, sizes: Sequence[int], parameters: Sequence[Any]) -> list[Any]:
         return schedules.Run(name, sizes, parameters).results(schedule)
 
-    def checked(self, array: Any, flag: Any, message: str) -> Any:
-        return blocks.each("power", partial(_checked, message), [array, flag], array.chunks, array.dtype)
+    def checked(self, array: Any, flag: Any, verify: Callable[[Any], None]) -> Any:
+        return blocks.each("check", partial(_checked, verify), [array, flag], array.chunks, array.dtype)
 
 
-def _checked(message: str, block: Any, flag: Any) -> Any:
-    if flag:
-        raise ValueError(message)
+def _checked(verify: Callable[[Any], None], block: Any, flag: Any) -> Any:
+    verify(flag)
     return block
 
 

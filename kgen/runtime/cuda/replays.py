@@ -34,30 +34,37 @@ def record(
         results = work()
     finally:
         queue.finished.reset(token)
-    (done,), values = queues, {id(x.now): x for x in (*read, *written)}
-    _guard_arrays(recorder, read, written)
+    (done,), values = queues, {id(x.now): Value(x.now, x.register) for x in (*read, *written)}
+    guard_arrays(recorder, read, written)
 
     addresses = [recorder.addresses[values[id(x.owner)].register] for x in done.arrays if id(x.owner) in values]
     for make, array in zip(done.makers, done.arrays[len(addresses) :], strict=True):
         made = values[id(array.owner)] = recorder.note(array.owner, make)
         addresses.append(recorder.note(array.address, LIBRARIES[array.library].address, made))
         recorder.addresses[made.register] = addresses[-1]
+        recorder.made.add(made.register)
     numbers = [values.get(id(number), number) for number in done.numbers]
     if written or done.plan.check:
         recorder.commit()
     packed = (recorder.note(None, as_tuple, *each) if each else () for each in (addresses, numbers))
     recorder.note(None, done.plan.run, *packed)
+    for used in (values[id(x.owner)] for x in done.arrays):  # the plan has only addresses, which keep nothing alive
+        if used.register >= len(recorder.arguments):
+            recorder.note(None, id, used)
     return [values[id(array.owner)] for array in results]
 
 
-def _guard_arrays(recorder: Recorder, read: Sequence[Value], written: Sequence[Value]) -> None:
+def guard_arrays(recorder: Recorder, read: Sequence[Value], written: Sequence[Value]) -> None:
     """They must have the same layouts again, and share memory just as they do now."""
     described = [(x, device.recognise(recorder.name, x.now)) for x in (*read, *written)]
     arrays: list[tuple[Value, Any]] = [(x, array) for x, array in described if array]
     for x, array in arrays:
         guard_layout(recorder, x, array.library)
     for (x, a), (y, b) in combinations(arrays, 2):
-        if x.register != y.register and (x.now is y.now or x in written or y in written):
+        pair = min(x.register, y.register), max(x.register, y.register)
+        is_known = pair[0] == pair[1] or pair in recorder.compared or not recorder.made.isdisjoint(pair)
+        if not is_known and (x.now is y.now or x in written or y in written):
+            recorder.compared.add(pair)
             distance = recorder.call(operator.sub, recorder.addresses[x.register], recorder.addresses[y.register])
             if x.now is y.now or a.may_overlap(b):
                 recorder.equal(distance)

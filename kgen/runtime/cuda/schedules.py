@@ -9,7 +9,7 @@ from kgen.ir.shapes import Extents
 from kgen.ir.symbols import shape_of
 from kgen.runtime import device
 from kgen.runtime.cuda import elemwise, folds, queue, replays
-from kgen.runtime.recorder import Recorder, Value
+from kgen.runtime.recorder import Constant, DevicePart, Recorder, Value
 from kgen.runtime.views import UNUSED, Bound
 from kgen.schedule.buffers import Buffer, Schedule
 
@@ -27,13 +27,17 @@ def run(
     name, library = recorder.name, recorder.library
 
     def described(x: Value) -> Any:
-        return device.recognise(name, x.now) or x.now
+        whole = device.recognise(name, x.now) or x.now
+        return device.section_of(whole, x.section) if type(x) is DevicePart else whole
 
     def work() -> list[Any]:
         given = list(map(described, parameters))
         memory, targets = ({buffer: described(x) for buffer, x in each.items()} for each in (direct, late))
-        device.is_used(name, given, [*memory.values(), *targets.values()])
-        with queue.open_queue(name, library, [*given, *memory.values(), *targets.values()]) as work:
+        device.is_used(
+            name, [described(x) for x in parameters if type(x) is not Constant], [*memory.values(), *targets.values()]
+        )
+        wholes = [device.recognise(name, x.now) or x.now for x in (*parameters, *direct.values(), *late.values())]
+        with queue.open_queue(name, library, wholes) as work:
             spare: dict[tuple[Extents, np.dtype], list[Any]] = {}  # workspace that has had its last reader
             for step in steps:
                 for buffer in (view.buffer for view in step.inputs if view.buffer not in memory):
@@ -54,9 +58,17 @@ def run(
     return replays.record(recorder, parameters, [*direct.values(), *late.values()], work)
 
 
+def allocate(recorder: Recorder, shape: Extents, dtype: np.dtype, beside: Value) -> Value:
+    def work() -> list[Any]:
+        with queue.open_queue(recorder.name, recorder.library, [device.recognise(recorder.name, beside.now)]) as work:
+            return [work.result(shape, dtype)]
+
+    return replays.record(recorder, [beside], [], work)[0]
+
+
 def _enqueue(work: queue.Queue, step: Bound, memory: dict[Buffer, Any]) -> None:
     for view in step.inputs:
-        if step.mask is not None or view.shape is not None:
+        if step.mask is not None or view.shape is not None or memory[view.buffer].ndim:
             memory[view.buffer] = work.upload(memory[view.buffer])
     inputs, outputs = ([view.of(memory[view.buffer]) for view in views] for views in (step.inputs, step.outputs))
     if step.mask is None:

@@ -7,7 +7,8 @@
 #include "python.h"
 
 typedef enum {
-    CALL, EXPECT_SAME, EXPECT_EQUAL, EXPECT_ARRAY, EMPTY, EMPTY_LIKE, FLOAT32, FLOAT64, VIEW_TENSOR, LAUNCH, RETURN
+    CALL, EXPECT_SAME, EXPECT_EQUAL, EXPECT_ARRAY, EMPTY, EMPTY_LIKE, FLOAT32, FLOAT64, VIEW_TENSOR, VIEW_SECTION,
+    LAUNCH, REPEAT, RETURN
 } opcode;
 
 // An operand is a constant object, or else a register's number above these bits.
@@ -17,7 +18,7 @@ enum { FEW_REGISTERS = 64 };
 typedef struct {
     intptr_t opcode;
     object *function;
-    const void *data;  // a layout, an export or a binding
+    const void *data;  // a layout, an export, a section, a binding or a loop
     intptr_t target;   // a register, or -1
     intptr_t count;
     uintptr_t operand[];
@@ -28,11 +29,75 @@ typedef struct {
     intptr_t undoable;  // instructions; a failure among these has changed nothing, and counts as a miss
 } executable;
 
-static object *new_array(object *dtype, int ndim, const int64_t *shape, const int64_t *strides, void *data)
+static object *new_array(object *dtype, int ndim, const int64_t *shape)
 {
     kgen_python.Py_IncRef(dtype);
-    const int flags = data ? WRITEABLE : 0;
-    return kgen_python.PyArray_NewFromDescr(kgen_python.array_type, dtype, ndim, shape, strides, data, flags, NULL);
+    return kgen_python.PyArray_NewFromDescr(kgen_python.array_type, dtype, ndim, shape, NULL, NULL, 0, NULL);
+}
+
+static object *new_view(object *base, object *dtype, kgen_array view, int flags)
+{
+    kgen_python.Py_IncRef(dtype);
+    object *array = kgen_python.PyArray_NewFromDescr(kgen_python.array_type, dtype, view.ndim, view.shape, view.strides,
+                                                     view.data, flags, NULL);
+    if (array) {
+        kgen_python.Py_IncRef(base);
+        kgen_python.PyArray_SetBaseObject(array, base);
+    }
+    return array;
+}
+
+// Whether its axes lie in memory in their own order, with or without gaps.
+static bool is_in_c_order(const numpy_fields *array)
+{
+    int64_t before = INT64_MAX;
+    for (int d = 0; d < array->ndim; d++) {
+        if (array->shape[d] == 1)
+            continue;
+        if (array->strides[d] <= 0 || array->strides[d] > before)
+            return array->flags & C_CONTIGUOUS;
+        before = array->strides[d];
+    }
+    return true;
+}
+
+// `Section`, in sections.py.
+typedef struct {
+    const layout *whole;
+    int64_t ndim;
+    int64_t numbers[];  // its shape, its start, and the steps of each of its axes
+} section;
+
+static object *view_section(const section *part, object *array)
+{
+    const numpy_fields *whole = FIELDS(array);
+    const int64_t *place = part->numbers + part->ndim;
+    int64_t offsets[1 + part->ndim];  // of the start, and then the strides
+    for (int k = 0; k <= part->ndim; k++) {
+        offsets[k] = 0;
+        for (int d = 0; d < whole->ndim; d++)
+            offsets[k] += *place++ * whole->strides[d];
+    }
+    const kgen_array view = {whole->data + offsets[0], (int)part->ndim, part->numbers, offsets + 1, {NULL, false}};
+    return new_view(array, whole->dtype, view, whole->flags & WRITEABLE);
+}
+
+typedef struct {
+    const executable *body;  // its one argument is a list, in which each turn leaves its arrays for the next
+    int64_t turns;
+} repetition;
+
+static object *execute(const executable *program, object *const *arguments);
+
+static bool repeat(const repetition *planned, object *const *state)
+{
+    for (int64_t turn = 0; turn < planned->turns; turn++) {
+        object *result = kgen_python.PyErr_CheckSignals() ? NULL : execute(planned->body, state);
+        if (!result)
+            return false;
+        kgen_python.Py_DecRef(result);
+    }
+    return true;
 }
 
 // DLPack's DLTensor.
@@ -67,12 +132,8 @@ static object *view_tensor(const tensor_export *planned, object *const *operands
         if (planned->is_written && !strides[d] && tensor.shape[d] > 1)
             return NULL;
     }
-    object *array = new_array(planned->dtype, tensor.ndim, tensor.shape, strides, data);
-    if (array) {
-        kgen_python.Py_IncRef(operands[0]);
-        kgen_python.PyArray_SetBaseObject(array, operands[0]);
-    }
-    return array;
+    const kgen_array view = {data, tensor.ndim, tensor.shape, strides, {NULL, false}};
+    return new_view(operands[0], planned->dtype, view, WRITEABLE);
 }
 
 // Whether it succeeded. Only then is `result` set, if it has one.
@@ -88,10 +149,10 @@ static bool perform(const instruction *next, object *const *operands, object **r
     case EXPECT_ARRAY:
         return kgen_numpy_fits(operands[0], planned);
     case EMPTY:
-        return (*result = new_array(planned->dtype, (int)planned->ndim, planned->extents, NULL, NULL));
+        return (*result = new_array(planned->dtype, (int)planned->ndim, planned->extents));
     case FLOAT32:
     case FLOAT64:
-        *result = new_array(planned->dtype, 0, NULL, NULL, NULL);
+        *result = new_array(planned->dtype, 0, NULL);
         if (*result && next->opcode == FLOAT32)
             *(float *)FIELDS(*result)->data = (float)kgen_python.PyFloat_AsDouble(operands[0]);
         else if (*result)
@@ -99,10 +160,16 @@ static bool perform(const instruction *next, object *const *operands, object **r
         return *result;
     case VIEW_TENSOR:
         return (*result = view_tensor(next->data, operands));
+    case VIEW_SECTION:
+        if (kgen_numpy_fits(operands[0], ((const section *)next->data)->whole))
+            return (*result = view_section(next->data, operands[0]));
+        break;
+    case REPEAT:
+        return repeat(next->data, operands);
     case EMPTY_LIKE: {
         const numpy_fields *lead = FIELDS(operands[0]);
-        if (TYPE(operands[0]) == kgen_python.array_type && lead->flags & C_CONTIGUOUS)
-            return (*result = new_array(planned->dtype, lead->ndim, lead->shape, NULL, NULL));
+        if (TYPE(operands[0]) == kgen_python.array_type && is_in_c_order(lead))
+            return (*result = new_array(planned->dtype, lead->ndim, lead->shape));
         break;
     }
     case LAUNCH: {
@@ -114,8 +181,7 @@ static bool perform(const instruction *next, object *const *operands, object **r
     return (*result = kgen_python.PyObject_Vectorcall(next->function, operands, (size_t)next->count, NULL));
 }
 
-// Null with no error set if the guards don't hold.
-static object *execute(const executable *program, object *const *arguments, object **registers)
+static object *follow(const executable *program, object *const *arguments, object **registers)
 {
     object *operands[program->most_operands + 1];
     for (intptr_t k = 0; k < program->arguments; k++)
@@ -151,6 +217,23 @@ static object *execute(const executable *program, object *const *arguments, obje
     }
 }
 
+// Null with no error set if the guards don't hold.
+static object *execute(const executable *program, object *const *arguments)
+{
+    object *few[FEW_REGISTERS], **registers = few;
+    if (program->registers > FEW_REGISTERS && !(registers = malloc(sizeof *few * (size_t)program->registers)))
+        return kgen_python.PyErr_NoMemory();
+    for (intptr_t r = 0; r < program->registers; r++)
+        registers[r] = NULL;
+    object *result = follow(program, arguments, registers);
+    for (intptr_t r = 0; r < program->registers; r++)
+        if (registers[r])
+            kgen_python.Py_DecRef(registers[r]);
+    if (registers != few)
+        free(registers);
+    return result;
+}
+
 // Takes a tuple of executables and one of arguments. Gives the result of the first that fits, or else `miss`.
 // The tuple is the dispatcher's own, so the one that fits can move to its front.
 static object *run_first(object *miss, object *const *given, intptr_t count)
@@ -160,19 +243,7 @@ static object *run_first(object *miss, object *const *given, intptr_t count)
         const executable *program = (const executable *)kgen_python.PyBytes_AsString(ITEMS(given[0])[k]);
         if (program->arguments != LENGTH(given[1]))
             continue;
-        object *few[FEW_REGISTERS], **registers = few;
-        if (program->registers > FEW_REGISTERS)
-            registers = malloc(sizeof *few * (size_t)program->registers);
-        if (!registers)
-            break;
-        for (intptr_t r = 0; r < program->registers; r++)
-            registers[r] = NULL;
-        object *result = execute(program, ITEMS(given[1]), registers);
-        for (intptr_t r = 0; r < program->registers; r++)
-            if (registers[r])
-                kgen_python.Py_DecRef(registers[r]);
-        if (registers != few)
-            free(registers);
+        object *result = execute(program, ITEMS(given[1]));
         if (result) {
             object **order = (object **)(intptr_t)ITEMS(given[0]), *front = order[0];
             order[0] = order[k], order[k] = front;

@@ -196,16 +196,15 @@ void kgen_add_sides(kgen_box *box, const kgen_group *group, const kgen_piece *pi
 
 typedef struct {
     uintptr_t low, high;
-    int size;
 } reach;
 
 static reach reach_of(const kgen_array *array, int size)
 {
-    reach r = {(uintptr_t)array->data, (uintptr_t)array->data + size, size};
+    reach r = {(uintptr_t)array->data, (uintptr_t)array->data + size};
     for (int d = 0; d < array->ndim; d++) {
         const int64_t far = (array->shape[d] - 1) * array->strides[d];
         if (array->shape[d] == 0)
-            return (reach){0, 0, size};
+            return (reach){0, 0};
         *(far < 0 ? &r.low : &r.high) += far;
     }
     return r;
@@ -214,7 +213,7 @@ static reach reach_of(const kgen_array *array, int size)
 uintptr_t kgen_end_of(const kgen_array *array, int size) { return reach_of(array, size).high; }
 
 // No two elements meet if each axis steps past all that the shorter-stepping ones cover.
-static bool overlaps_itself(const kgen_array *array, int size)
+bool kgen_overlaps_itself(const kgen_array *array, int size)
 {
     for (int d = 0; d < array->ndim; d++) {
         const int64_t stride = kgen_max(array->strides[d], -array->strides[d]);
@@ -230,30 +229,55 @@ static bool overlaps_itself(const kgen_array *array, int size)
     return false;
 }
 
-static bool same_elements(const kgen_array *a, const kgen_array *b)
+bool kgen_is_alike(const kgen_array *a, const kgen_array *b)
 {
-    bool same = a->data == b->data && a->ndim == b->ndim;
+    bool same = a->ndim == b->ndim;
     for (int d = 0; same && d < a->ndim; d++)
         same = a->shape[d] == b->shape[d] && (a->shape[d] == 1 || a->strides[d] == b->strides[d]);
     return same;
 }
 
+// Whether two of its elements lie so far apart, give or take their size, along the axes with strides below `limit`.
+// No axis can make up for a step along one with a longer stride, so only two steps along that need a try.
+static bool spans(const kgen_array *array, int size, int64_t gap, int64_t limit)
+{
+    int64_t stride = 0, extent = 1;
+    for (int d = 0; d < array->ndim; d++) {
+        const int64_t own = kgen_max(array->strides[d], -array->strides[d]);
+        if (array->shape[d] > 1 && stride < own && own < limit)
+            stride = own, extent = array->shape[d];
+    }
+    gap = kgen_max(gap, -gap);
+    if (!stride)
+        return gap < size;
+    const int64_t steps = gap / stride, rest = gap % stride;
+    return (steps < extent && spans(array, size, rest, stride))
+           || (steps + 1 < extent && rest && spans(array, size, stride - rest, stride));
+}
+
+bool kgen_may_meet(const kgen_array *array, int size, const kgen_array *output, int output_size)
+{
+    const reach own = reach_of(array, size), other = reach_of(output, output_size);
+    if (own.high <= other.low || other.high <= own.low)
+        return false;
+    const int64_t gap = (intptr_t)array->data - (intptr_t)output->data;
+    return size != output_size || !kgen_is_alike(array, output) || spans(output, size, gap, INT64_MAX);
+}
+
 bool kgen_overlaps(const kgen_signature *signature, const kgen_array *arrays, bool in_place)
 {
-    reach reaches[KGEN_MAX_OPERANDS];
-    for (int k = 0; k < signature->inputs + signature->outputs; k++) {
-        const bool is_output = k >= signature->inputs;
-        const int size = kgen_stored_size(arrays[k].format, signature->itemsize[k], is_output);
-        const reach own = reaches[k] = reach_of(&arrays[k], size);
-        if (!is_output || own.low == own.high)
+    for (int k = signature->inputs; k < signature->inputs + signature->outputs; k++) {
+        const kgen_array *out = &arrays[k];
+        const int size = kgen_stored_size(out->format, signature->itemsize[k], true);
+        if (!kgen_end_of(out, size))
             continue;
-        if (overlaps_itself(&arrays[k], size))
+        if (kgen_overlaps_itself(out, size))
             return true;
         for (int j = 0; j < k; j++) {
-            if (own.high <= reaches[j].low || reaches[j].high <= own.low)
-                continue;
-            if (!in_place || j >= signature->inputs || reaches[j].size != size
-                || !same_elements(&arrays[j], &arrays[k]))
+            const bool is_input = j < signature->inputs;
+            const int own = kgen_stored_size(arrays[j].format, signature->itemsize[j], !is_input);
+            const bool is_same = arrays[j].data == out->data && own == size && kgen_is_alike(&arrays[j], out);
+            if (!(in_place && is_input && is_same) && kgen_may_meet(&arrays[j], own, out, size))
                 return true;
         }
     }

@@ -63,6 +63,13 @@ void kgen_add_sides(kgen_box *box, const kgen_group *group, const kgen_piece *pi
 // The address after the last byte of an array with elements of that size.
 uintptr_t kgen_end_of(const kgen_array *array, int size);
 
+// Whether two arrays have the same shape and strides.
+bool kgen_is_alike(const kgen_array *a, const kgen_array *b);
+bool kgen_overlaps_itself(const kgen_array *array, int size);
+
+// Whether an array may share memory with an output that doesn't overlap itself.
+bool kgen_may_meet(const kgen_array *array, int size, const kgen_array *output, int output_size);
+
 // Whether an output may share memory with itself or with another operand. With `in_place`, it may
 // be the very same elements as an input.
 bool kgen_overlaps(const kgen_signature *signature, const kgen_array *arrays, bool in_place);

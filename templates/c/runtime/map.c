@@ -150,18 +150,10 @@ static bool run_at_once(const kgen_map_kernel *kernel, const kgen_array *arrays)
     return true;
 }
 
-kgen_status kgen_map(const kgen_map_kernel *kernel, const kgen_array *arrays, kgen_workspace *workspace)
+static kgen_status run_tiles(const kgen_map_kernel *kernel, const kgen_array *arrays, kgen_workspace *workspace, bool alone)
 {
     const kgen_signature *signature = &kernel->signature;
     const kgen_array *out = &arrays[signature->inputs];
-    if (!kgen_only_asks(workspace) && run_at_once(kernel, arrays))
-        return KGEN_OK;
-    for (int k = 0; k < signature->inputs + signature->outputs; k++)
-        if (!kgen_broadcasts(&arrays[k], out, k >= signature->inputs))
-            return KGEN_BAD_SHAPE;
-    if (!kgen_only_asks(workspace) && kgen_overlaps(signature, arrays, true))
-        return KGEN_OVERLAP;
-
     kgen_axis storage[KGEN_MAX_AXES + 2];
     map_call call;
     call.kernel = kernel;
@@ -172,12 +164,12 @@ kgen_status kgen_map(const kgen_map_kernel *kernel, const kgen_array *arrays, kg
     kgen_follow(&call.rows, signature->inputs, call.tiling.data);
     kgen_merge(&call.rows);
     plan_tiles(&call);
-    if (kgen_lacks_transposer(&call.tiling))
+    if (!alone && kgen_lacks_transposer(&call.tiling))
         return KGEN_NO_TRANSPOSER;
-    call.streams = should_stream(&call);
+    call.streams = !alone && should_stream(&call);
 
     const int64_t tasks = call.rows.pieces * call.along.pieces;
-    const int threads = kgen_plan_threads(&call.tiling, tasks, workspace);
+    const int threads = alone ? 1 : kgen_plan_threads(&call.tiling, tasks, workspace);
     const bool has_scratch = call.tiling.stages || kgen_only_asks(workspace);
     call.scratch = has_scratch ? kgen_take_scratch(&call.tiling, threads, 0, workspace) : NULL;
     if (has_scratch && !call.scratch)
@@ -185,4 +177,22 @@ kgen_status kgen_map(const kgen_map_kernel *kernel, const kgen_array *arrays, kg
     kgen_parallel_for(tasks, threads, run_tile, &call);
     kgen_free_scratch(call.scratch, workspace);
     return KGEN_OK;
+}
+
+kgen_status kgen_map(const kgen_map_kernel *kernel, const kgen_array *arrays, kgen_workspace *workspace)
+{
+    const kgen_signature *signature = &kernel->signature;
+    if (!kgen_only_asks(workspace) && run_at_once(kernel, arrays))
+        return KGEN_OK;
+    for (int k = 0; k < signature->inputs + signature->outputs; k++)
+        if (!kgen_broadcasts(&arrays[k], &arrays[signature->inputs], k >= signature->inputs))
+            return KGEN_BAD_SHAPE;
+    if (!kgen_only_asks(workspace) && kgen_overlaps(signature, arrays, true))
+        return KGEN_OVERLAP;
+    return run_tiles(kernel, arrays, workspace, false);
+}
+
+kgen_status kgen_map_alone(const kgen_map_kernel *kernel, const kgen_array *arrays)
+{
+    return run_at_once(kernel, arrays) ? KGEN_OK : run_tiles(kernel, arrays, NULL, true);
 }

@@ -56,7 +56,10 @@ bool kgen_numpy_fits(object *value, const layout *expected)
 static kgen_status run_kernel(const binding *bound, const kgen_array *arrays, const void *unused)
 {
     (void)unused;
-    return bound->is_fold ? kgen_fold(bound->kernel, arrays, bound->axes, NULL) : kgen_map(bound->kernel, arrays, NULL);
+    if (bound->is_fold)
+        return kgen_fold(bound->kernel, arrays, bound->axes, NULL);
+    const kgen_status status = kgen_map(bound->kernel, arrays, NULL);
+    return status == KGEN_OVERLAP ? kgen_map_shifted(bound->kernel, arrays) : status;
 }
 
 kgen_status kgen_numpy_launch(const binding *bound, object *const *operands)

@@ -49,6 +49,7 @@ typedef struct {
     object *(*PyErr_Occurred)(void);
     void (*PyErr_Clear)(void);
     int (*PyErr_CheckSignals)(void);
+    object *(*PyErr_NoMemory)(void);
 } interpreter;
 
 extern interpreter kgen_python;

@@ -44,6 +44,12 @@ void kgen_set_transposer(int element_bytes, kgen_transposer *transposer);
 kgen_status kgen_map(const kgen_map_kernel *kernel, const kgen_array *arrays, kgen_workspace *workspace);
 kgen_status kgen_fold(const kgen_fold_kernel *kernel, const kgen_array *arrays, uint64_t axes, kgen_workspace *workspace);
 
+// For a map that has given KGEN_OVERLAP. It gives that again unless its one output is only shifted from its inputs.
+kgen_status kgen_map_shifted(const kgen_map_kernel *kernel, const kgen_array *arrays);
+
+// A part of a map that has passed its checks, on the calling thread.
+kgen_status kgen_map_alone(const kgen_map_kernel *kernel, const kgen_array *arrays);
+
 // Copies the vector `x` to the vector `diagonal`, after clearing `matrix` if that isn't null.
 kgen_status kgen_diag(const kgen_diag_kernel *kernel, const kgen_array *x, const kgen_array *diagonal,
                       const kgen_array *matrix);

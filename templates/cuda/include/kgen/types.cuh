@@ -89,4 +89,7 @@ template <class To, class From> KGEN_DEVICE To convert(From from)
 // A value of the dtype T, in the type that it is computed in.
 template <class T, class From> KGEN_DEVICE auto as(From from) { return working(convert<T>(from)); }
 
+// Threads past the end of their operands have the null address.
+template <class T> KGEN_DEVICE auto element_at(int64 address) { return working(address ? *(const T *)address : T{}); }
+
 }  // namespace kgen

@@ -1,0 +1,1 @@
+"""Passes from tensors to tensors, which leave only what the scheduler takes."""
