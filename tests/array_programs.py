@@ -18,30 +18,13 @@ import kgen
 
 LARGEST = 4000  # elements
 SHAPES = [(5,), (9,), (70,), (1,), (4, 6), (6, 6), (1, 5), (7, 40), (3, 4, 5), (2, 1, 6), (4, 4, 20)]
+EXPRESSIONS = {"view": 3, "add": 2, "stencil": 1, "join": 1, "roll": 1, "pad": 1, "spread": 1, "difference": 1}
+EXPRESSIONS |= {"ranges": 1, "gather": 1, "take": 1, "fold": 1, "made": 1}
+STATEMENTS = {"bind": 3, "assign": 2, "update": 1, "mask": 1, "scatter": 1, "loop": 1, "sweep": 1}  # by weight
 
 
 class Writer:
     """Each method whose name is in EXPRESSIONS or STATEMENTS gives a text, which may well raise an error."""
-
-    EXPRESSIONS = [
-        "view",
-        "view",
-        "view",
-        "add",
-        "add",
-        "stencil",
-        "join",
-        "roll",
-        "pad",
-        "spread",
-        "difference",
-        "ranges",
-        "gather",
-        "take",
-        "fold",
-        "made",
-    ]
-    STATEMENTS = ["bind", "bind", "bind", "assign", "assign", "update", "mask", "scatter", "loop", "sweep"]
 
     def __init__(self, seed):
         self.random, self.seed, self.lines = random.Random(seed), seed, []
@@ -57,6 +40,9 @@ class Writer:
     def pick(self, *choices):
         return self.random.choice(choices)
 
+    def method(self, weights):
+        return getattr(self, self.random.choices([*weights], weights.values())[0])
+
     def value(self, text):
         return eval(text, {"np": np}, self.names)
 
@@ -64,7 +50,7 @@ class Writer:
         """An expression with at least one axis, and its shape."""
         while depth < 2 and self.random.random() < 0.6 / (1 + depth):
             try:
-                text = getattr(self, self.pick(*self.EXPRESSIONS))(*self.array(depth + 1))
+                text = self.method(EXPRESSIONS)(*self.array(depth + 1))
                 if (value := self.value(text)).ndim in (1, 2, 3) and value.size <= LARGEST:
                     return text, value.shape
             except (ValueError, IndexError, TypeError, ZeroDivisionError):
@@ -217,7 +203,7 @@ class Writer:
         count = self.random.randint(1, 5)
         while len(self.lines) < count:
             try:
-                line = getattr(self, self.pick(*self.STATEMENTS))()
+                line = self.method(STATEMENTS)()
                 self.names = self.run([*self.lines, line])
             except (ValueError, IndexError, TypeError, ZeroDivisionError):
                 continue

@@ -95,10 +95,12 @@ class ExpectArray(_WithLayout):
 
 
 class Empty(_WithLayout):
+    """Given an array, it has its axes in the same order in memory."""
+
     opcode = Opcode.EMPTY
 
-    def __call__(self, *_: Any) -> Any:
-        return np.empty(self.shape, self.dtype)
+    def __call__(self, *like: Any) -> Any:
+        return np.empty_like(like[0], self.dtype, shape=self.shape) if like else np.empty(self.shape, self.dtype)
 
 
 class EmptyLike(_WithLayout):
@@ -150,7 +152,7 @@ class ViewSection(Intrinsic):
 
 
 class Repeat(Intrinsic):
-    """A loop. Its body takes a list, in which each turn leaves its arrays for the next, and has no guards."""
+    """A loop. Its body takes the same operands in each turn, and has no guards."""
 
     opcode = Opcode.REPEAT
 
@@ -160,8 +162,12 @@ class Repeat(Intrinsic):
         self.data = address_of(self._words)
 
     def __call__(self, *operands: Any) -> None:
-        for _ in range(self._turns):
+        if self._turns == 1:
             self._run_first((self._body,), operands)
+        elif self._turns:
+            *given, target = map(Register, range(len(operands) + 1))
+            call = Executable(len(given), [Instruction(self, given, target)], None, 0)
+            self._run_first((call,), operands)
 
 
 class Launch(Intrinsic):

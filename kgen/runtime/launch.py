@@ -94,7 +94,7 @@ def allocate(recorder: Recorder, shape: Extents, dtype: np.dtype, like: Value | 
         from kgen.runtime.cuda import schedules
 
         return schedules.allocate(recorder, shape, dtype, beside)
-    return recorder.call(np.empty_like, like, dtype, "K", False, shape) if like else recorder.call(Empty(dtype, shape))
+    return recorder.call(Empty(dtype, shape), *filter(None, [like]))
 
 
 def _run_step(recorder: Recorder, step: Bound, extents: Extents, memory: dict[Buffer, Value], any_shape: bool) -> None:

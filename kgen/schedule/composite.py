@@ -22,8 +22,10 @@ class Member(NamedTuple):
 
 
 class MapOfGraph(MapProgram):
-    def __init__(self, inputs: Mapping[str, DType], function: Function) -> None:
-        self.inputs, self.function, self.outputs = dict(inputs), function, function.dtypes
+    """A stencil has `numbers`: the names of those of its inputs that have one element, in any call."""
+
+    def __init__(self, inputs: Mapping[str, DType], function: Function, numbers: Sequence[str] | None = None) -> None:
+        self.inputs, self.function, self.outputs, self.numbers = dict(inputs), function, function.dtypes, numbers
 
     @property
     def needs_rounded(self) -> set[str]:

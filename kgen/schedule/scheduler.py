@@ -13,6 +13,7 @@ class Options(NamedTuple):
     file: str = ""
     rows: bool = True  # a kernel may make several passes over each row
     specialises: bool = False  # other ranks and numbers may get other kernels, where those are far quicker
+    stencils: bool = False  # its maps read sections of arrays
     spare: int = 0  # operands that a kernel must have room for, for each field of its folds' states
 
 
@@ -25,7 +26,8 @@ def schedule(graph: Graph, options: Options) -> Schedule:
 
     loops, results = inline.inline(graph, hoists=options.specialises)
     kernels = groups.group(loops, results, options.rows, options.spare)
-    return Schedule([steps.step_of(each, options.name, options.doc, options.file) for each in kernels], results)
+    named = options.name, options.doc, options.file
+    return Schedule([steps.step_of(each, *named, is_stencil=options.stencils) for each in kernels], results)
 
 
 def _own_kernel(graph: Graph) -> Step | None:

@@ -22,7 +22,7 @@ def identifier(name: str) -> str:
     return plain[:48] or "f"
 
 
-def step_of(group: Group, function_name: str, doc: str, file: str) -> Step:
+def step_of(group: Group, function_name: str, doc: str, file: str, *, is_stencil: bool) -> Step:
     """A kernel that reads nothing gets a buffer that nothing makes, since each must have an input."""
     loops, lead, graph = group.loops, group.lead, group.loops.graph
     loads = sorted(group.inputs, key=lambda load: math.inf if load.buffer.parameter is None else load.buffer.parameter)
@@ -55,7 +55,10 @@ def step_of(group: Group, function_name: str, doc: str, file: str) -> Step:
     kind: type[Computation]
     axes = lead.axes if lead else frozenset()
     if not lead:
-        kind, program, parts = Elemwise, MapOfGraph(inputs, function), [function]
+        numbers = [name for name, load in zip(inputs, loads, strict=True) if not load.buffer.dims]
+        stencil = (numbers if len(numbers) < len(inputs) else []) if is_stencil else None
+        kind, program = Elemwise, MapOfGraph(inputs, function, stencil)
+        parts = [function, *[stencil] * is_stencil]
     elif group.is_row:
         placements = [load.placement for load in loads] + [output.placement for output in group.outputs]
         per_row = frozenset(k for k, placement in enumerate(placements) if axes.isdisjoint(placement))

@@ -66,7 +66,7 @@ def _needs(item: _Item, memory: Mapping[Tensor, Tensor]) -> list[_Item]:
 def _made(item: _Item, args: Sequence[Tensor], memory: Mapping[Tensor, Tensor]) -> Tensor:
     """It may have fewer elements than the section, and broadcast to that."""
     (tensor, part, piece_of), symbols = item, item.tensor.symbols
-    tensor = memory.get(tensor, tensor)
+    tensor, piece_of = memory.get(tensor, tensor), piece_of if part.shape else None
     op, dtype = tensor.op, tensor.dtype
     if op == "empty" or 0 in part.shape:
         return _as_parameter(Tensor(symbols, "constant", (), dtype, (), bytes(dtype.size)), piece_of)
@@ -98,17 +98,21 @@ def _read(parameter: Tensor, part: Section, piece_of: Hashable) -> Tensor:
         is_same = not parameter.dims or axes == tuple(d if d is None else k for k, d in enumerate(parameter.dims))
         return parameter if is_same else parameter.arranged(axes)
     if not parameter.dims:
-        return Tensor(
-            symbols, "parameter", (), parameter.dtype, (), Input("part", LAST, Sliced(source, None, piece_of))
-        )
+        return _number(parameter, source, piece_of)
     name, order = ("part", LAST) if piece_of else (name, order)
     given = Input(name, order, Sliced(source, part, piece_of))
     return Tensor(symbols, "parameter", (), parameter.dtype, symbols.fixed(part.shape), given)
 
 
 def _as_parameter(constant: Tensor, piece_of: Hashable) -> Tensor:
-    source = Sliced(Literal(constant.attribute), None, (piece_of, constant.dtype))
-    return Tensor(constant.symbols, "parameter", (), constant.dtype, (), Input("part", LAST, source))
+    return _number(constant, Literal(constant.attribute), piece_of)
+
+
+def _number(number: Tensor, source: Hashable, piece_of: Hashable) -> Tensor:
+    """A piece has an axis, as it has in the regions where it is no number."""
+    symbols, part = number.symbols, Section((), (1,), ((),)) if piece_of else None
+    given = Input("part", LAST, Sliced(source, part, (piece_of, number.dtype)))
+    return Tensor(symbols, "parameter", (), number.dtype, (None,) * bool(piece_of), given)
 
 
 def _loaded(gather: Tensor, indices: Sequence[Tensor], memory: Mapping[Tensor, Tensor]) -> Tensor:

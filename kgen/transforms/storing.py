@@ -38,6 +38,7 @@ class Owner:
     tensor: Tensor
     seams: set[tuple[int, int]] = field(default_factory=set)  # each an axis and a position
     gathers: bool = False
+    is_full: bool = False  # it has had to store a concatenation, which would have made too many regions
     sliced: set[Tensor] = field(default_factory=set)  # other owners, of which it reads less or more than the whole
 
     @property
@@ -101,7 +102,7 @@ def _must_store(tensor: Tensor, own: set[_Demand], cost: int, has_joins: bool) -
     elements = [math.prod(part.unrepeated().shape) for part in parts]
     again = min(copies, sum(elements) // max(1, size))  # of each element
     is_costly = again * cost > WORTH_STORING or copies * cost > MOST_REPEATED
-    return is_costly or max(elements) > size or bool(again and has_joins)
+    return is_costly or max(elements) > size or (has_joins and (again > 0 or any(x.owner.is_full for x in own)))
 
 
 def _can_split(joined: Tensor, own: Iterable[_Demand]) -> bool:
@@ -110,7 +111,10 @@ def _can_split(joined: Tensor, own: Iterable[_Demand]) -> bool:
         if (seams := demands.seams(joined, part)) is None:
             return False
         found.setdefault(owner, set(owner.seams)).update(seams)
-    return all(_regions(seams) <= MOST_REGIONS or seams == owner.seams for owner, seams in found.items())
+    full = [owner for owner, seams in found.items() if _regions(seams) > MOST_REGIONS and seams != owner.seams]
+    for owner in full:
+        owner.is_full = True
+    return not full
 
 
 def _regions(seams: Iterable[tuple[int, int]]) -> int:
@@ -140,7 +144,7 @@ def _with_folds_apart(found: list[Owner], written: Sequence[Owner], results: Seq
     if not folds:
         return found
     for owner in written:
-        owner.seams, owner.gathers, owner.sliced = set(), False, set()
+        owner.seams, owner.gathers, owner.is_full, owner.sliced = set(), False, False, set()
     return owners([*results, *folds], written)
 
 

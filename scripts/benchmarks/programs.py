@@ -21,7 +21,7 @@ import numpy as np
 from benchmarks import programs_numpy
 
 ROUNDS, CALLS = 3, 4
-PEERS = ("numpy", "numba", "jax")
+PEERS = {"numpy": "numpy", "jax": "jax", "numba": "numba", "parallel numba": "numba"}  # and the package of each
 
 
 def _cavity(n: int, r: Any) -> tuple[Any, ...]:
@@ -57,14 +57,14 @@ CASES: dict[str, tuple[str, Callable[[Any], tuple[Any, ...]]]] = {
 }
 
 
-def _ways(library: str, name: str, args: Sequence[Any]) -> tuple[list[Callable[..., Any]], Callable[[Any], Any]]:
-    """The functions, of which the fastest counts, and what copies an array for them."""
+def _function(library: str, name: str, args: Sequence[Any]) -> tuple[Callable[..., Any], Callable[[Any], Any]]:
+    """With what copies an array for it."""
     function = getattr(programs_numpy, name)
-    if library == "numba":
+    if "numba" in library:
         import numba
 
         port = getattr(importlib.import_module("benchmarks.programs_numba"), name)
-        return [numba.njit(port, parallel=way, error_model="numpy") for way in (False, True)], np.copy
+        return numba.njit(port, parallel="parallel" in library, error_model="numpy"), np.copy
     if library == "jax":
         import jax
 
@@ -72,8 +72,8 @@ def _ways(library: str, name: str, args: Sequence[Any]) -> tuple[list[Callable[.
         port = getattr(importlib.import_module("benchmarks.programs_jax"), name)
         counts = [k for k, x in enumerate(args) if type(x) is int]
         jitted = jax.jit(port, static_argnums=counts, donate_argnums=2 if name == "limited_diffusion" else 0)
-        return [lambda *args: jitted(*args).block_until_ready()], lambda x: jax.numpy.array(x).block_until_ready()
-    return [importlib.import_module("kgen").fuse(function) if library == "kgen" else function], np.copy
+        return lambda *args: jitted(*args).block_until_ready(), lambda x: jax.numpy.array(x).block_until_ready()
+    return importlib.import_module("kgen").fuse(function) if library == "kgen" else function, np.copy
 
 
 def _serve(library: str, case: str, cache: str, pipe: Connection) -> None:
@@ -81,27 +81,27 @@ def _serve(library: str, case: str, cache: str, pipe: Connection) -> None:
     os.environ["KGEN_CACHE_DIR"] = cache
     name, make = CASES[case]
     sets = [make(np.random.default_rng(seed).random) for seed in range(2)]
-    ways, copy = _ways(library, name, sets[0])
+    function, copy = _function(library, name, sets[0])
 
-    def timed(way: Callable[..., Any], turn: int) -> tuple[float, Any]:
+    def timed(turn: int) -> tuple[float, Any]:
         args = [copy(x) if isinstance(x, np.ndarray) else x for x in sets[turn % 2]]
         if tracemalloc.is_tracing():
             tracemalloc.clear_traces()
         started = time.perf_counter()
-        result = way(*args)
+        result = function(*args)
         return time.perf_counter() - started, result
 
-    first = timed(ways[0], 0)[0]
-    for turn, way in ((turn, way) for turn in range(2) for way in ways):
+    first = timed(0)[0]
+    for turn in range(2):
         expected = getattr(programs_numpy, name)(*(np.copy(x) if np.ndim(x) else x for x in sets[turn]))
-        np.testing.assert_allclose(timed(way, turn)[1], expected, 1e-7, 1e-9, err_msg=f"{library}: {case}")
+        np.testing.assert_allclose(timed(turn)[1], expected, 1e-7, 1e-9, err_msg=f"{library}: {case}")
     tracemalloc.start()
-    timed(ways[0], 0)
+    timed(0)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     pipe.send((first, peak))
     while pipe.recv():
-        pipe.send(min(statistics.median(timed(way, turn)[0] for turn in range(CALLS)) for way in ways))
+        pipe.send(statistics.median(timed(turn)[0] for turn in range(CALLS)))
 
 
 def _measure(case: str, libraries: Sequence[str]) -> tuple[dict[str, float], dict[str, tuple[float, int]]]:
@@ -134,14 +134,20 @@ def _measure(case: str, libraries: Sequence[str]) -> tuple[dict[str, float], dic
 
 def report(match: str, peers: Sequence[str], runs: int) -> None:
     """Of several runs, the one with the median ratio is shown."""
-    peers, ratios = ["numpy", *(peer for peer in PEERS[1:] if peer in peers)], []
+    peers = [peer for peer, package in PEERS.items() if package in (*peers, "numpy")]
+    ratios: dict[str, list[float]] = {"the fastest peer": [], **{peer: [] for peer in peers}}
     print(f"| program | kgen, ms | {' | '.join(peers)} | ratio | first call, s | peak memory, of NumPy's |")
     print("|---|" + "--:|" * (len(peers) + 4))
     for case in (case for case in CASES if match in case):
         found = [_measure(case, ["kgen", *peers]) for _ in range(runs)]
         found.sort(key=lambda run: min(run[0][peer] for peer in peers) / run[0]["kgen"])
         times, starts = found[(runs - 1) // 2]
-        ratios.append(min(times[peer] for peer in peers) / times["kgen"])
-        cells = [*(f"{1e3 * time:.1f}" for time in times.values()), f"{ratios[-1]:.2f}", f"{starts['kgen'][0]:.1f}"]
+        ratio = min(times[peer] for peer in peers) / times["kgen"]
+        for peer, found_so_far in ratios.items():
+            found_so_far.append(times[peer] / times["kgen"] if peer in times else ratio)
+        cells = [*(f"{1e3 * time:.1f}" for time in times.values()), f"{ratio:.2f}", f"{starts['kgen'][0]:.1f}"]
         print(f"| {case} | {' | '.join(cells)} | {starts['kgen'][1] / starts['numpy'][1]:.0%} |", flush=True)
-    print(f"\nGeometric mean {statistics.geometric_mean(ratios):.2f}, worst {min(ratios):.2f}\n")
+    print("\n| against | geometric mean | worst |\n|---|--:|--:|")
+    for peer, each in ratios.items():
+        print(f"| {peer} | {statistics.geometric_mean(each):.2f} | {min(each):.2f} |")
+    print()

@@ -74,11 +74,12 @@ def test_a_costly_value_is_computed_before_it_is_broadcast(fuse):
     np.testing.assert_allclose(fuse(function)(x, g), function(x, g), 1e-14)
 
 
-def test_a_loop_lets_go_of_what_its_library_steps_make():
+@pytest.mark.parametrize("shifted", [np.roll, lambda x, _: np.fft.fftshift(x)], ids=["kernels", "library step"])
+def test_a_loop_lets_go_of_what_its_turns_make(shifted):
     def blur(x):
         total = x * 0
         for k in range(40):
-            total += np.roll(x, k)
+            total += shifted(x, k)
         return total
 
     fused, x = kgen.fuse(blur), np.ones(500_000)

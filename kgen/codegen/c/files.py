@@ -45,6 +45,8 @@ def _describe(catalog: Catalog, kernel: Kernel) -> dict[str, Any]:
     if isinstance(spec, Fold):
         return values | folds.describe(kernel, program)
     body = print_function(program.function, stored=True)
+    if (numbers := getattr(program, "numbers", None)) is not None:
+        values["numbers"] = [x for x, name in zip(operands, program.inputs, strict=False) if name in numbers]
     return values | {
         "compute": body,
         "headers": sorted(body.headers),

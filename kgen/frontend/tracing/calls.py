@@ -52,6 +52,8 @@ def call(trace: Trace, scope: Scope, out: Any) -> tuple[Any, Plan | None]:
                 with suppress(KeyError):  # a kernel could not be built or run, so there are no values to hand back
                     _end(trace, sandbox)(error)
             raise
+        if trace.report:
+            trace.pending.lower()
         if trace.report or (plan and not trace.pending.has_run and not trace.backend):
             return NOT_RUN, plan
         result = _end(trace, sandbox)(result)

@@ -3,14 +3,15 @@
 from dataclasses import dataclass
 
 # A loop is cut at the start of a turn once it has this many instructions pending, so that its turns share kernels.
-TURN_COST, FOLD_COST = 192, 48
+# An inner loop waits longer, since the turn of the loop around it is the better place.
+TURN_COST, INNER_TURN_COST, FOLD_COST = 192, 576, 48
 MOST_PENDING = 1024  # operations, after which any graph is flushed
 MOST_REPLAYED = 1_000_000  # steps; a plan's memory grows with them
 MOST_SCALAR_STEPS = 1000  # in a row, or more than the others make up for, after which the rest is left to NumPy
 
 # In nanoseconds. They are constants, so that a call goes the same way in every run.
 _RERUN = 500e3  # of Python, where that has to run again
-_OPERATION, _FLUSH = (80e3, 2.5e3), (500e3, 8e3)  # likewise, the first time in a call and from then on
+_OPERATION, _FLUSH = (100e3, 8e3), (600e3, 20e3)  # likewise, the first time in a call and from then on
 _PASS = 0.35  # for each element, that each operation in a kernel saves and each launch spends
 _COSTLY = 1.0  # for each element, that a kernel saves on a function of 25 instructions or more
 _SCALAR_STEP, _STEP = 50, 500  # what a replay loses on a step of single numbers, and gains on any other

@@ -187,7 +187,7 @@ def _work(trace: Trace, results: Sequence[Tensor]) -> tuple[int, int]:
         if tensor.op != "slice":
             shapes += [x.dims for x in (tensor, *tensor.args[tensor.op == "gather" :])]
             own = _cost(tensor.attribute[0].program) if tensor.op == "map" else 0
-            cost = max(cost, 1) + (FOLD_COST if tensor.op in ("fold", "concatenate") else own)
+            cost = max(cost, 1) + (FOLD_COST if tensor.op == "fold" else own)
     return max(math.prod(trace.symbols.shape(dims)) for dims in set(shapes)), cost
 
 

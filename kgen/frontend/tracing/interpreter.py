@@ -21,7 +21,7 @@ from kgen.frontend.tracing.plans import (
     Ref,
     Step,
     Symbol,
-    flow_of,
+    operands_of,
 )
 from kgen.function import Backend
 from kgen.ir.dtypes import DType
@@ -35,12 +35,26 @@ _MOST_BODIES = 256
 
 
 class _Body(NamedTuple):
-    """A loop's. Its list has the variables `taken` at the start, or those `left` at the end, and then the numbers."""
+    """A loop's. It takes a list with the variables `taken`, and puts those `left` there for the next turn.
+
+    Its other arguments are the `invariants`: the operands that are the same in each turn, and so are made only once.
+    """
 
     taken: Sequence[int]
     left: Sequence[int]
-    numbers: Sequence[int]
+    invariants: Sequence[tuple[Operand, DType | None]]
     executable: Executable | None = None
+
+    @classmethod
+    def of(cls, loop: Loop) -> "_Body":
+        taken, left, changed = loops.flow_of(loop.steps)
+        if loop.turns == 1:
+            return cls(sorted(taken), sorted(left), ())
+        operands = [
+            (x, dtype) for x, dtype in operands_of(loop) if type(x.source) is not Ref or x.source not in changed
+        ]
+        invariants = {(x.key, dtype): (x, dtype) for x, dtype in operands}
+        return cls(sorted(taken & changed), sorted(left & changed), list(invariants.values()))
 
 
 class Interpreter:
@@ -52,7 +66,8 @@ class Interpreter:
         self._recorder, self._numbers, self._backend = recorder, numbers, backend
         self.variables, self._given = variables, given
         self._rolls = not backend and not any(device.library_of(x.now) for x in variables.values())
-        self._bodies: dict[Sequence[Step], _Body] = {}
+        self._bodies: dict[Loop, _Body] = {}
+        self._invariants: dict[object, Value] = {}
         self._seen: dict[Sequence[Step], Loop | None] = {}
 
     @classmethod
@@ -82,7 +97,7 @@ class Interpreter:
             elif type(step) is Call:
                 self._call(step)
             elif type(step) is Allocate:
-                like, beside = step.like and self._array(step.like), self.filled(step.beside)
+                like, beside = step.like and self._operand(step.like), self.filled(step.beside)
                 self.variables[step.result] = launch.allocate(self._recorder, step.shape, step.dtype, like, beside)
             elif type(step) is Loop:
                 self._loop(step)
@@ -103,9 +118,9 @@ class Interpreter:
     def _launch(self, step: Kernels, drops: Sequence[Any]) -> None:
         """What is dropped straight after can go as soon as its last kernel has run."""
         recorder, extents = self._recorder, tuple([now(self._numbers[symbol]) for symbol in step.extents])
-        parameters = [self._parameter(*each) for each in step.parameters]
-        targets = {k: self._array(target) for k, target in step.targets.items()}
-        tables = [self._array(x._replace(part=None)) for x, _ in step.parameters if x.number == -1]
+        parameters = [self._operand(*each) for each in step.parameters]
+        targets = {k: self._operand(target) for k, target in step.targets.items()}
+        tables = list(map(self._operand, step.tables))
         for drop in drops:
             self.variables.pop(drop.variable, None)
         if self._backend:
@@ -123,9 +138,12 @@ class Interpreter:
             recorder.note(None, id, table)
         self.variables.update(zip(step.results, results, strict=False))
 
-    def _parameter(self, operand: Operand, dtype: DType) -> Value:
-        if type(operand.source) is Symbol:
-            return guards.number(self._recorder, self.filled(operand.source), dtype.numpy)
+    def _operand(self, operand: Operand, dtype: DType | None = None) -> Value:
+        if self._invariants and (known := self._invariants.get((operand.key, dtype))):
+            return known
+        if type(operand.source) is Symbol and dtype:
+            number = guards.number(self._recorder, self.filled(operand.source), dtype.numpy)
+            return launch.section_of(self._recorder, number, operand.part) if operand.part else number
         if operand.number is None:
             return self._array(operand)
         return self._recorder.call(launch.place_of, self._array(Operand(operand.source)), operand.part, operand.number)
@@ -138,36 +156,32 @@ class Interpreter:
         return Constant(array.now, array.register) if type(given) is np.ndarray else array
 
     def _loop(self, loop: Loop) -> None:
-        recorder, turns = self._recorder, loop.turns
-        if not (body := self._bodies.get(loop.steps)):
-            taken, left, symbols = flow_of(loop.steps)
-            body = _Body(taken, left, [k for k in symbols if type(self._numbers[k]) is Value])
+        recorder, turns, body = self._recorder, loop.turns, self._bodies.get(loop) or _Body.of(loop)
+        given = [state := recorder.call(list), *(self._operand(*each) for each in body.invariants)]
         recorder.commit()
-        state = recorder.call(list)
         for k in body.taken:
             recorder.call(list.append, state, self.variables.pop(k, None))
-        for k in body.numbers:
-            recorder.call(list.append, state, self._numbers[k])
         if not body.executable:
-            body, turns = body._replace(executable=self._first_turn(loop.steps, body, state.now)), turns - 1
+            body, turns = body._replace(executable=self._first_turn(loop.steps, body, given)), turns - 1
             self._bodies = {} if len(self._bodies) > _MOST_BODIES else self._bodies
-            self._bodies[loop.steps] = body
+            self._bodies[loop] = body
         assert body.executable
-        Repeat(recorder.library.runtime, body.executable, turns)(state.now)
-        recorder.note(None, Repeat(recorder.library.runtime, body.executable, loop.turns), state)
+        Repeat(recorder.library.runtime, body.executable, turns)(*map(now, given))
+        recorder.note(None, Repeat(recorder.library.runtime, body.executable, loop.turns), *given)
         self.variables.update({k: recorder.item(state, place) for place, k in enumerate(body.left)})
 
-    def _first_turn(self, steps: Sequence[Step], body: _Body, state: list[Any]) -> Executable | None:
-        recorder = Recorder(self._recorder.name, self._recorder.library, [state])
-        (given,), numbers = recorder.arguments, list(self._numbers)
+    def _first_turn(self, steps: Sequence[Step], body: _Body, given: Sequence[Value]) -> Executable | None:
+        recorder = Recorder(self._recorder.name, self._recorder.library, list(map(now, given)))
+        state, *invariants = recorder.arguments
         recorder.commit()
-        variables = {k: recorder.item(given, place) for place, k in enumerate(body.taken)}
-        for place, k in enumerate(body.numbers, len(body.taken)):
-            numbers[k] = recorder.item(given, place)
-        recorder.call(list.clear, given)
-        Interpreter(recorder, variables, self._given, numbers, None).run(steps)
-        for value in (*(variables[k] for k in body.left), *(numbers[k] for k in body.numbers)):
-            recorder.call(list.append, given, value)
+        variables = {k: recorder.item(state, place) for place, k in enumerate(body.taken)}
+        if variables:
+            recorder.call(list.clear, state)
+        inner = Interpreter(recorder, variables, self._given, self._numbers, None)
+        inner._invariants = {(x.key, dtype): each for (x, dtype), each in zip(body.invariants, invariants, strict=True)}
+        inner.run(steps)
+        for k in body.left:
+            recorder.call(list.append, state, variables[k])
         return recorder.executable(None)
 
 

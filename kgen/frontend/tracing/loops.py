@@ -1,8 +1,9 @@
 """Finds the loops in a list of steps, so that each is planned once and then runs from C."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from kgen.frontend.tracing.plans import Drop, Loop, Step
+from kgen.frontend.tracing.plans import Allocate, Drop, Kernels, Loop, Step, used_by
 
 _LEAST_STEPS = 12  # of all a loop's turns together
 _MOST_TRIES = 8  # of a step's next places, as the end of a turn that starts with it
@@ -39,3 +40,30 @@ def _loop_at(steps: Sequence[Step], start: int, following: Sequence[int]) -> tup
         if (turns := (place - start) // length) > 1 and turns * length >= _LEAST_STEPS:
             return length, turns
     return 1, 1
+
+
+class Flow(NamedTuple):
+    """The variables of some steps."""
+
+    taken: set[int]  # from earlier steps
+    left: set[int]  # for later ones
+    changed: set[int]  # that they make or drop
+
+
+def flow_of(steps: Sequence[Step]) -> Flow:
+    flow = Flow(set(), set(), set())
+    for step in steps:
+        if type(step) is Loop:
+            own = flow_of(step.steps)
+        elif type(step) is Drop:
+            own = Flow({step.variable}, set(), {step.variable})
+        else:
+            made: set[int] = (
+                {*step.results} if type(step) is Kernels else {step.result} if type(step) is Allocate else set()
+            )
+            own = Flow({*used_by(step)}, {*used_by(step), *made}, made)
+        flow.taken.update(own.taken - flow.changed)
+        flow.left.difference_update(own.changed)
+        flow.left.update(own.left)
+        flow.changed.update(own.changed)
+    return flow

@@ -5,17 +5,22 @@ tensors and steps, which are worked out only once.
 """
 
 import heapq
+import math
 from collections import deque
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import count
 from typing import Any, NamedTuple
 from weakref import ref as weak
 
-from kgen.frontend.tracing import stages
+from kgen.frontend.tracing import flushes
 from kgen.frontend.tracing.arrays import Array
+from kgen.frontend.tracing.costs import Costs
+from kgen.frontend.tracing.flushes import Entry, Flush, Observer
 from kgen.frontend.tracing.interpreter import Interpreter
 from kgen.frontend.tracing.plans import Build, Call, Drop, Ref, Step
-from kgen.frontend.tracing.stages import Flush, Stager, Target
+from kgen.frontend.tracing.report import Event
+from kgen.frontend.tracing.stages import Stager, Target
 from kgen.ir.sections import Section
 from kgen.ir.symbols import Symbols
 from kgen.ir.tensor import LAST, Input, Tensor
@@ -32,7 +37,7 @@ class Variable:
 
     __slots__ = ("_free", "_queue", "given", "holds_scalar", "is_writable", "ref")
 
-    def __init__(self, ref: Ref, queue: deque[Step], free: list[Ref] | None) -> None:
+    def __init__(self, ref: Ref, queue: deque[Entry], free: list[Ref] | None) -> None:
         self.ref, self._queue, self._free = ref, queue, free
         self.given = ref  # to a library. Kernels get a view of an argument, which no other thread can reshape
         self.holds_scalar = False  # and not an array with no axes
@@ -51,17 +56,17 @@ class Write(NamedTuple):
 
 
 class Pending:
-    """Steps are queued, and run only when a value is needed. `observe` sees each flush, and whether it is new."""
+    """Steps are queued, and run only when a value is needed. `observe` sees each kernel before that."""
 
-    def __init__(
-        self, symbols: Symbols, interpreter: Interpreter, options: Options, observe: Callable[[Flush, bool], None]
-    ) -> None:
+    def __init__(self, symbols: Symbols, interpreter: Interpreter, options: Options, observe: Observer) -> None:
         self.symbols, self.interpreter, self.options, self._observe = symbols, interpreter, options, observe
+        self.costs, self.observes_all = Costs(), False
         self.steps: list[Step] | None = []  # that have run; None if no plan is kept
         self.is_in_loop = self.has_run = False
         self.beside: Ref | None = None  # an array on the device, if the call is on one
         self.postponed: tuple[Sequence[Write], Any] | None = None  # with the variables that they read
-        self._queue: deque[Step] = deque()
+        self._queue: deque[Entry] = deque()
+        self._lowered: list[Step] = []  # that come before the queue
         self._numbers, self._free = map(Ref, count(len(interpreter.variables))), list[Ref]()
         self._arrays: list[weak[Array]] = []  # Python may still get at them
         self._parameters: dict[tuple[object, ...], Tensor | None] = {}
@@ -77,7 +82,7 @@ class Pending:
 
     @property
     def length(self) -> int:
-        return len(self.steps or ()) + len(self._queue)
+        return len(self.steps or ()) + len(self._lowered) + len(self._queue)
 
     def variable(self, leaf: int | None = None) -> Variable:
         if leaf is not None:
@@ -147,32 +152,45 @@ class Pending:
         targets = tuple([Target((variables.get(x.root) or x.root.variable).ref, x.part, x.tensor) for x in writes])
         flush = self._flushes.get(key := (results, targets))
         if is_new := flush is None:
-            stager = Stager(self.symbols, self.options, self.beside, self._numbers, anonymous=self.is_in_loop)
-            flush = remember(self._flushes, key, stages.flush(stager, results, targets))
+            given = self.symbols, self.options, self.beside, self._numbers
+            elements = max(math.prod(x.tensor.shape) for x in (*results, *targets))
+            flush = Flush(results, targets, partial(Stager, *given, anonymous=self.is_in_loop), elements)
+            remember(self._flushes, key, flush)
         assert flush
-        self._observe(flush, is_new)
-        self._queue += flush.steps
+        self.costs.flushed(flush.elements, not is_new)
+        self._queue.append(flush)
         for array, variable in variables.items():
             variable.is_writable = True
             self.hold(array, variable)
         if self.steps is None and len(self._queue) > _MOST_QUEUED:
             self.run()
 
-    def run(self) -> None:
+    def note(self, event: Event) -> None:
+        self._queue.append(event)
+
+    @delays_forks
+    def lower(self) -> None:
         while self._queue:
-            steps = [self._queue.popleft() for _ in range(len(self._queue))]
+            queue = [self._queue.popleft() for _ in range(len(self._queue))]
+            self._lowered += flushes.lowered(queue, self._observe, observes_all=self.observes_all)
+
+    def run(self) -> None:
+        while self._queue or self._lowered:
+            self.lower()
+            steps, self._lowered = self._lowered, []
             if self.steps is not None:
                 self.steps += steps
-            self.has_run = True
+            self.has_run |= bool(steps)
             self.interpreter.run_rolled(steps)
 
     def all_steps(self) -> list[Step]:
-        return [*(self.steps or ()), *self._queue]
+        self.lower()
+        return [*(self.steps or ()), *self._lowered]
 
     def release(self) -> None:
         """Lets go of the trace and of all arrays."""
         self._queue.clear()
-        self._flushes.clear()
+        self._lowered.clear()
         self.postponed = None
         del self.interpreter, self._observe
 

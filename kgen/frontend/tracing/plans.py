@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,6 +46,11 @@ class Operand(NamedTuple):
     part: Section | None = None
     number: int | None = None  # it stands for the array's stride along that axis, or with -1 for its address
 
+    @property
+    def key(self) -> tuple[object, ...]:
+        """Equal for those that are the same."""
+        return type(self.source), self.source if isinstance(self.source, int) else id(self.source), *self[1:]
+
 
 @dataclass(eq=False)
 class Kernels:
@@ -55,6 +60,11 @@ class Kernels:
     targets: Mapping[int, Operand]  # for some results, by their numbers, where they are written to
     results: Sequence[Ref]  # variables for the first ones, which are new
     beside: Ref | None  # an array on the device that they run on, which they may not read
+
+    @cached_property
+    def tables(self) -> list[Operand]:
+        """The arrays that they have only the addresses of."""
+        return [Operand(x.source) for x, _ in self.parameters if x.number == -1]
 
 
 @dataclass(eq=False)
@@ -99,29 +109,14 @@ def inputs_of(leaves: Sequence[Leaf]) -> list[Any]:
     return [leaf.taken.now if leaf.array is None else leaf.array.shape for leaf in leaves]
 
 
-def used_by(step: Step, kind: type[int] = Ref) -> list[Any]:
-    """The variables, or else the symbols, that kernels or an allocation need."""
+def operands_of(step: Step) -> list[tuple[Operand, DType | None]]:
+    """All that its kernels and allocations take. Only a parameter has a dtype."""
+    if type(step) is Loop:
+        return [operand for each in step.steps for operand in operands_of(each)]
     if type(step) is Kernels:
-        sources = [*(x.source for x, _ in step.parameters), *(x.source for x in step.targets.values())]
-    else:
-        sources = [step.like.source] if type(step) is Allocate and step.like else []
-    return [source for source in sources if type(source) is kind]
+        return [*step.parameters, *((x, None) for x in (*step.tables, *step.targets.values()))]
+    return [(step.like, None)] if type(step) is Allocate and step.like else []
 
 
-def flow_of(steps: Sequence[Step]) -> tuple[list[int], list[int], list[int]]:
-    """The variables that they take from earlier steps, those that they leave for later ones, and their symbols."""
-    taken, known, left, symbols = set[int](), set[int](), set[int](), set[int]()
-    for step in steps:
-        if type(step) is Loop:
-            used, made, numbers = flow_of(step.steps)
-            dropped = set(used) - set(made)
-        elif type(step) is Drop:
-            used, made, numbers, dropped = [step.variable], [], [], {step.variable}
-        else:
-            made = list(step.results) if type(step) is Kernels else [step.result]  # type: ignore[union-attr]
-            used, numbers, dropped = used_by(step), used_by(step, Symbol), set()
-        taken.update(set(used) - known)
-        known.update(used, made)
-        left = left.union(used, made) - dropped
-        symbols.update(numbers)
-    return sorted(taken), sorted(left), sorted(symbols)
+def used_by(step: Step) -> list[Ref]:
+    return [operand.source for operand, _ in operands_of(step) if type(operand.source) is Ref]

@@ -71,6 +71,15 @@ class Sites:
         """The place in each frame, from the outermost. It grows from one operation to the next, unless a loop turns."""
         return tuple([frame.f_lasti for frame in self._frames()][::-1])
 
+    def loops_around(self, before: tuple[int, ...]) -> int:
+        """How many hold both the operation in hand and the one that had that path."""
+        count = 0
+        for frame, place in zip([*self._frames()][::-1], before, strict=False):
+            count += sum(place in loop and frame.f_lasti in loop for loop in _loops_of(frame.f_code))
+            if place != frame.f_lasti:
+                return count
+        return count + 1  # one of a built-in function's, such as `sum`
+
     def is_in_loop(self) -> bool:
         return bool(self.root) and any(x.f_lasti in loop for x in self._frames() for loop in _loops_of(x.f_code))
 
@@ -85,4 +94,5 @@ class Sites:
 
 @lru_cache(256)
 def _loops_of(code: CodeType) -> list[range]:
-    return [range(each.argval, each.offset) for each in dis.get_instructions(code) if "BACKWARD" in each.opname]
+    ends = {each.argval: each.offset for each in dis.get_instructions(code) if "BACKWARD" in each.opname}
+    return [range(*loop) for loop in ends.items()]

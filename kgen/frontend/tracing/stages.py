@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from kgen.frontend.numpy.values import Scalar, Snapshot
 from kgen.frontend.tracing.plans import Allocate, Drop, Kernels, Operand, Ref, Step, Symbol, used_by
 from kgen.ir import sections
 from kgen.ir.sections import Section
-from kgen.ir.symbols import Symbols, shape_of
+from kgen.ir.symbols import Symbols
 from kgen.ir.tensor import LAST, Input, Numbering, Tensor, walk
 from kgen.schedule.scheduler import Options, schedule
 from kgen.transforms import slicing, storing
@@ -25,10 +26,10 @@ class Target(NamedTuple):
     tensor: Tensor
 
 
-class Flush(NamedTuple):
+class Staged(NamedTuple):
     steps: Sequence[Step]
     graphs: Sequence[tuple[Kernels, Numbering]]
-    elements: int  # of all its launches
+    reads: frozenset[int]  # variables
 
 
 class Stager:
@@ -51,8 +52,10 @@ class Stager:
         if not results and not targets:
             return
         numbering = Numbering([x.tensor for x in (*results, *targets)], anonymous=self._anonymous)
+        read = [x.attribute.source for x in numbering.parameters]
+        is_in_place = any(type(source) is Ref and source == x.variable for source in read for x in targets)
         step = Kernels(
-            schedule(numbering.graph, self.options),
+            schedule(numbering.graph, self.options._replace(rows=False) if is_in_place else self.options),
             numbering.extents,
             [(_operand(x.attribute.source, x), x.dtype) for x in numbering.parameters],
             {k: Operand(x.variable, x.part) for k, x in enumerate(targets, len(results))},
@@ -65,25 +68,24 @@ class Stager:
     def allocate(self, variable: Ref, tensor: Tensor, like: Operand | None) -> None:
         self._steps.append(Allocate(variable, tensor.shape, tensor.dtype.numpy, like, self.beside))
 
-    def flush(self) -> Flush:
+    def staged(self) -> Staged:
         """Each temporary is dropped after its last reader."""
         steps, left = list[Step](), set(self._temporaries)
         for step in reversed(self._steps):
             last = sorted(left.intersection([*used_by(step), *getattr(step, "results", ())]))
             steps += [*map(Drop, last), step]
             left.difference_update(last)
-        extents = [(step, [self.symbols.values[k] for k in step.extents]) for step, _ in self._graphs]
-        elements = sum(math.prod(shape_of(x.dims, each)) for step, each in extents for x in step.schedule.steps)
-        return Flush(steps[::-1], self._graphs, elements)
+        return Staged(steps[::-1], self._graphs, frozenset(chain.from_iterable(map(used_by, self._steps))))
 
 
-def flush(stager: Stager, results: Sequence[Target], targets: Sequence[Target]) -> Flush:
+def stage(stager: Stager, results: Sequence[Target], targets: Sequence[Target]) -> Staged:
     is_plain = all(x.tensor.is_plain and not x.part for x in (*results, *targets))
     if is_plain and {x.variable for x in results}.isdisjoint(x.variable for x in targets):
         stager.launch(results, targets)
     else:
+        stager.options = stager.options._replace(stencils=True)
         _Stages(stager).run(results, targets)
-    return stager.flush()
+    return stager.staged()
 
 
 class _Stages:

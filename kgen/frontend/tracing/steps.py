@@ -103,6 +103,7 @@ def copy(target: Any, source: Any) -> None:
 def note_kernel(trace: Trace, op: Any, data: Array) -> None:
     """Of diag or a mesh op, which runs as a step of its own."""
     if trace.report:
+        trace.pending.lower()
         kernel = op.kernel(arrays.placeholder((), data.dtype))
         trace.report.launched.append(Launched(kernel, (kernel.dtype,) * 2))
         trace.note(f"{op.spec.family} kernel {kernel.name}")

@@ -15,12 +15,12 @@ from kgen.frontend.scope.nodes import Leaf
 from kgen.frontend.scope.unwrapping import Unwrapper
 from kgen.frontend.tracing import errstate, sites, templates, tracers
 from kgen.frontend.tracing.arrays import Array
-from kgen.frontend.tracing.costs import MOST_REPLAYED, TURN_COST, Costs
+from kgen.frontend.tracing.costs import INNER_TURN_COST, MOST_REPLAYED, TURN_COST
 from kgen.frontend.tracing.interpreter import Interpreter
 from kgen.frontend.tracing.pending import Pending
 from kgen.frontend.tracing.plans import Build, Kernels, Ref, inputs_of
 from kgen.frontend.tracing.report import Event, Launched, Report
-from kgen.frontend.tracing.stages import Flush
+from kgen.frontend.tracing.stages import Staged
 from kgen.frontend.tracing.tracers import Intercepted, Number, Proxy, Tracer, is_tracer
 from kgen.function import backend_of
 from kgen.ir.symbols import Symbols
@@ -57,12 +57,12 @@ class Trace:
         self.has_tensors = any(tensors.is_tensor(leaf.node.value) and leaf.node.in_arguments for leaf in leaves)
         self.is_open, self.has_given_up = True, False
         self.reason = ""  # why a later call cannot replay it
-        self.costs = Costs()
         self.needs_quiet = False  # a step could warn of a float error
         self.has_steps = False  # that are no kernels, or that write
         options = self.backend.options(settings.options) if self.backend else settings.options
         interpreter = Interpreter.of(recorder, leaves, self.symbols.values, self.backend)
         self.pending = Pending(self.symbols, interpreter, options, self._observe)
+        self.costs, self.pending.observes_all = self.pending.costs, bool(report)
         on_device = (self.given(k) for k, leaf in enumerate(leaves) if type(leaf.array) is device.DeviceArray)
         self.pending.beside = next(on_device, None)
         self.recipes: dict[Any, Any] = {}  # for each operation that has been recorded, how to record it again
@@ -247,7 +247,10 @@ class Trace:
             self._path = ()
             return
         before, self._path = self._path, self.sites.path()
-        if (has_turned := self._path <= before and bool(before)) or self.costs.is_too_large:
+        has_turned = bool(before) and self._path <= before
+        if has_turned and self.costs.pending_cost < INNER_TURN_COST:
+            has_turned = self.sites.loops_around(before) < 2
+        if has_turned or self.costs.is_too_large:
             self.pending.is_in_loop |= has_turned
             if self.pending.has_work:
                 self.note("a cut, so that " + ("turns share kernels" if has_turned else "a graph stays small"), ())
@@ -284,12 +287,14 @@ class Trace:
     def note(self, title: str, lines: Iterable[sites.Line | None] | None = None) -> None:
         if self.report:
             found = filter(None, [sites.line()] if lines is None else lines)
-            self.report.events.append(Event(title, tuple(sorted(set(found)))))
+            self.pending.note(Event(title, tuple(sorted(set(found)))))
 
-    def _observe(self, flush: Flush, is_new: bool) -> None:
-        self.costs.flushed(flush.elements, not is_new)
-        for kernels, numbering in flush.graphs if is_new or self.report else ():
-            self._observe_kernels(kernels, numbering)
+    def _observe(self, seen: Staged | Event) -> None:
+        if isinstance(seen, Staged):
+            for kernels, numbering in seen.graphs:
+                self._observe_kernels(kernels, numbering)
+        elif self.report:
+            self.report.events.append(seen)
 
     def _observe_kernels(self, kernels: Kernels, numbering: Numbering) -> None:
         schedule, extents = kernels.schedule, tuple([self.symbols.values[symbol] for symbol in kernels.extents])
@@ -304,7 +309,8 @@ class Trace:
             memory = tuple(arrays.dtype_of(outs[x].dtype) if x in outs else x.dtype for x in buffers)
             self.report.launched.append(Launched(bound.kernel, memory))
             lines = (tensor.line for tensor, number in numbering.numbers.items() if number in step.nodes)
-            self.note(f"{'map' if bound.mask is None else step.kernel.spec.family} kernel {bound.kernel.name}", lines)
+            title = f"{'map' if bound.mask is None else step.kernel.spec.family} kernel {bound.kernel.name}"
+            self.report.events.append(Event(title, tuple(sorted(set(filter(None, lines))))))
 
 
 def _in_numpy(leaf: Leaf) -> bool:

@@ -13,7 +13,7 @@ typedef enum {
 
 // An operand is a constant object, or else a register's number above these bits.
 enum { IS_REGISTER = 1, IS_LAST_USE = 2, TAG_BITS = 2 };
-enum { FEW_REGISTERS = 64 };
+enum { FEW_REGISTERS = 64, LARGE_BYTES = 64 << 10 };
 
 typedef struct {
     intptr_t opcode;
@@ -33,6 +33,39 @@ static object *new_array(object *dtype, int ndim, const int64_t *shape)
 {
     kgen_python.Py_IncRef(dtype);
     return kgen_python.PyArray_NewFromDescr(kgen_python.array_type, dtype, ndim, shape, NULL, NULL, 0, NULL);
+}
+
+// In a loop, the last large array that has been let go of waits in `spare` for the next one like it. The C library
+// would give its pages back to the system, and take them anew in each turn.
+static void let_go(object *value, object **spare)
+{
+    const bool is_last = spare && TYPE(value) == kgen_python.array_type && REFERENCES(value) == 1;
+    object *owner = is_last && FIELDS(value)->base ? FIELDS(value)->base : value;
+    if (is_last && TYPE(owner) == kgen_python.array_type && REFERENCES(owner) == 1) {
+        const numpy_fields *array = FIELDS(owner);
+        const int wanted = C_CONTIGUOUS | OWNS_DATA | WRITEABLE;
+        if ((array->flags & wanted) == wanted && array->ndim && array->shape[0] * array->strides[0] >= LARGE_BYTES) {
+            if (*spare)
+                kgen_python.Py_DecRef(*spare);
+            kgen_python.Py_IncRef(*spare = owner);
+        }
+    }
+    kgen_python.Py_DecRef(value);
+}
+
+static object *allocate(object *dtype, int ndim, const int64_t *shape, object **spare)
+{
+    if (spare && *spare && ndim) {
+        object *array = *spare;
+        *spare = NULL;
+        bool fits = FIELDS(array)->dtype == dtype && FIELDS(array)->ndim == ndim;
+        for (int d = 0; fits && d < ndim; d++)
+            fits = FIELDS(array)->shape[d] == shape[d];
+        if (fits)
+            return array;
+        kgen_python.Py_DecRef(array);
+    }
+    return new_array(dtype, ndim, shape);
 }
 
 static object *new_view(object *base, object *dtype, kgen_array view, int flags)
@@ -83,21 +116,22 @@ static object *view_section(const section *part, object *array)
 }
 
 typedef struct {
-    const executable *body;  // its one argument is a list, in which each turn leaves its arrays for the next
+    const executable *body;  // it takes the instruction's operands
     int64_t turns;
 } repetition;
 
-static object *execute(const executable *program, object *const *arguments);
+static object *execute(const executable *program, object *const *arguments, object **spare);
 
-static bool repeat(const repetition *planned, object *const *state)
+static bool repeat(const repetition *planned, object *const *operands)
 {
-    for (int64_t turn = 0; turn < planned->turns; turn++) {
-        object *result = kgen_python.PyErr_CheckSignals() ? NULL : execute(planned->body, state);
-        if (!result)
-            return false;
-        kgen_python.Py_DecRef(result);
-    }
-    return true;
+    object *spare = NULL;
+    int64_t turn = 0;
+    for (object *result; turn < planned->turns; turn++, kgen_python.Py_DecRef(result))
+        if (kgen_python.PyErr_CheckSignals() || !(result = execute(planned->body, operands, &spare)))
+            break;
+    if (spare)
+        kgen_python.Py_DecRef(spare);
+    return turn == planned->turns;
 }
 
 // DLPack's DLTensor.
@@ -137,7 +171,7 @@ static object *view_tensor(const tensor_export *planned, object *const *operands
 }
 
 // Whether it succeeded. Only then is `result` set, if it has one.
-static bool perform(const instruction *next, object *const *operands, object **result)
+static bool perform(const instruction *next, object *const *operands, object **result, object **spare)
 {
     const layout *planned = next->data;
     switch (next->opcode) {
@@ -149,7 +183,9 @@ static bool perform(const instruction *next, object *const *operands, object **r
     case EXPECT_ARRAY:
         return kgen_numpy_fits(operands[0], planned);
     case EMPTY:
-        return (*result = new_array(planned->dtype, (int)planned->ndim, planned->extents));
+        if (!next->count || is_in_c_order(FIELDS(operands[0])))
+            return (*result = allocate(planned->dtype, (int)planned->ndim, planned->extents, spare));
+        break;
     case FLOAT32:
     case FLOAT64:
         *result = new_array(planned->dtype, 0, NULL);
@@ -169,7 +205,7 @@ static bool perform(const instruction *next, object *const *operands, object **r
     case EMPTY_LIKE: {
         const numpy_fields *lead = FIELDS(operands[0]);
         if (TYPE(operands[0]) == kgen_python.array_type && is_in_c_order(lead))
-            return (*result = new_array(planned->dtype, lead->ndim, lead->shape));
+            return (*result = allocate(planned->dtype, lead->ndim, lead->shape, spare));
         break;
     }
     case LAUNCH: {
@@ -181,7 +217,7 @@ static bool perform(const instruction *next, object *const *operands, object **r
     return (*result = kgen_python.PyObject_Vectorcall(next->function, operands, (size_t)next->count, NULL));
 }
 
-static object *follow(const executable *program, object *const *arguments, object **registers)
+static object *follow(const executable *program, object *const *arguments, object **registers, object **spare)
 {
     object *operands[program->most_operands + 1];
     for (intptr_t k = 0; k < program->arguments; k++)
@@ -199,7 +235,7 @@ static object *follow(const executable *program, object *const *arguments, objec
         if (done % 256 == 255 && kgen_python.PyErr_CheckSignals())
             return NULL;
         object *result = NULL;
-        if (!perform(next, operands, &result)) {
+        if (!perform(next, operands, &result, spare)) {
             if (done < program->undoable && kgen_python.PyErr_Occurred() &&
                 kgen_python.PyErr_ExceptionMatches(kgen_python.exception_type))
                 kgen_python.PyErr_Clear();
@@ -212,20 +248,20 @@ static object *follow(const executable *program, object *const *arguments, objec
         for (intptr_t k = 0; k < next->count; k++)
             if (next->operand[k] & IS_LAST_USE) {
                 registers[next->operand[k] >> TAG_BITS] = NULL;
-                kgen_python.Py_DecRef(operands[k]);
+                let_go(operands[k], spare);
             }
     }
 }
 
 // Null with no error set if the guards don't hold.
-static object *execute(const executable *program, object *const *arguments)
+static object *execute(const executable *program, object *const *arguments, object **spare)
 {
     object *few[FEW_REGISTERS], **registers = few;
     if (program->registers > FEW_REGISTERS && !(registers = malloc(sizeof *few * (size_t)program->registers)))
         return kgen_python.PyErr_NoMemory();
     for (intptr_t r = 0; r < program->registers; r++)
         registers[r] = NULL;
-    object *result = follow(program, arguments, registers);
+    object *result = follow(program, arguments, registers, spare);
     for (intptr_t r = 0; r < program->registers; r++)
         if (registers[r])
             kgen_python.Py_DecRef(registers[r]);
@@ -243,7 +279,7 @@ static object *run_first(object *miss, object *const *given, intptr_t count)
         const executable *program = (const executable *)kgen_python.PyBytes_AsString(ITEMS(given[0])[k]);
         if (program->arguments != LENGTH(given[1]))
             continue;
-        object *result = execute(program, ITEMS(given[1]));
+        object *result = execute(program, ITEMS(given[1]), NULL);
         if (result) {
             object **order = (object **)(intptr_t)ITEMS(given[0]), *front = order[0];
             order[0] = order[k], order[k] = front;

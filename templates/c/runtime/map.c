@@ -69,8 +69,15 @@ static void plan_tiles(map_call *call)
     kgen_group *all = &call->rows;
     const int last = all->ndim - 1;
     bool short_rows = all->axis[last].extent < SHORT_ROW_VECTORS * signature->lanes;
-    for (int k = 0; k < signature->inputs && last > 0 && all->axis[last].extent >= signature->lanes; k++)
-        short_rows &= all->axis[last].stride[k] != 0;  // a scalar for each row is slow to stage
+    if (last > 0 && all->axis[last].extent >= signature->lanes) {
+        const kgen_axis *row = &all->axis[last], *outer = row - 1;
+        int with_gaps = 0;  // such operands have to be staged, and a scalar for each row is slow to stage
+        for (int k = 0; k < tiling->operands; k++) {
+            with_gaps += outer->stride[k] && outer->stride[k] != row->stride[k] * row->extent;
+            short_rows &= row->stride[k] != 0;
+        }
+        short_rows &= 2 * with_gaps <= tiling->operands;
+    }
     const int across = short_rows ? -1 : transposed_axis(all, signature);
     if (across >= 0)
         kgen_move_axis(all, across, last - 1);

@@ -6,7 +6,7 @@
 
 #include "runtime.h"
 
-enum { C_CONTIGUOUS = 0x1, WRITEABLE = 0x400 };  // of an array's flags
+enum { C_CONTIGUOUS = 0x1, OWNS_DATA = 0x4, WRITEABLE = 0x400 };  // of an array's flags
 enum { ONE_ARGUMENT = 0x8, FAST_CALL = 0x80 };   // METH_O, METH_FASTCALL
 enum { EQUAL = 2 };                              // Py_EQ
 
@@ -58,6 +58,9 @@ extern interpreter kgen_python;
 #define LENGTH(tuple) (*(const intptr_t *)((const char *)(tuple) + kgen_python.header_bytes))
 #define FIELDS(array) ((const numpy_fields *)((const char *)(array) + kgen_python.header_bytes))
 #define TYPE(value) (((object *const *)FIELDS(value))[-1])  // an object's header ends in it
+
+// A build without the GIL counts otherwise, and has a longer header.
+#define REFERENCES(value) (kgen_python.header_bytes == 2 * sizeof(void *) ? *(const int32_t *)(value) : 0)
 
 // An array as a call was planned for it.
 typedef struct {

@@ -73,3 +73,19 @@ KGEN_INLINE kgen_run kgen_spread(kgen_run run, kgen_words *vector, size_t size)
     }
     return run;
 }
+
+// A vector of an operand that is one number.
+KGEN_INLINE const void *kgen_number(kgen_run run, kgen_words *vector, size_t size)
+{
+    return kgen_spread((kgen_run){run.data, 0, 0}, vector, size).data;
+}
+
+KGEN_INLINE void kgen_short_rows(kgen_map_fn *strided, const kgen_run *top, int operands, int64_t rows, int64_t n)
+{
+    kgen_run run[KGEN_MAX_OPERANDS];
+    for (int64_t row = 0; row < rows; row++) {
+        for (int k = 0; k < operands; k++)
+            run[k] = kgen_from_row(top[k], row);
+        strided(run, n);
+    }
+}
