@@ -36,11 +36,11 @@ class Backend(Protocol):
     def tracing(self, symbols: Any, leaves: Sequence[Any], out: Any) -> AbstractContextManager[None]:
         """Makes its own checks of a fused function's call."""
 
-    def run(self, name: str, schedule: Any, sizes: Sequence[int], parameters: Sequence[Any]) -> list[Any]:
-        """The results of a schedule."""
+    def run(self, graph: Any, options: Any, sizes: Sequence[int], parameters: Sequence[Any]) -> list[Any]:
+        """The results of a tensor graph."""
 
     def checked(self, array: Any, flag: Any, verify: Callable[[Any], None]) -> Any:
-        """The same array, whose evaluation raises a ValueError if the flag is true."""
+        """The same array, whose evaluation first gives the flag to `verify`."""
 
 
 _backends: dict[tuple[str, str], Callable[[], Backend]] = {}

@@ -109,7 +109,7 @@ def _run_step(recorder: Recorder, step: Bound, extents: Extents, memory: dict[Bu
             memory[buffer] = recorder.call(Empty(dtype, shape))
     operands = viewed(step.inputs + step.outputs)
     layouts = [(x.now.dtype, None if any_shape else shape) for x, shape in zip(operands, step.shapes, strict=True)]
-    recorder.call(_launch(recorder.name, recorder.library, step.kernel, step.mask, tuple(layouts)), *operands)
+    recorder.call(launcher(recorder.name, recorder.library, step.kernel, step.mask, tuple(layouts)), *operands)
     for buffer in step.last_read:
         del memory[buffer]
 
@@ -135,7 +135,7 @@ def _viewed(recorder: Recorder, view: View, array: Value) -> Value:
 
 
 @lru_cache(256)
-def _launch(
+def launcher(
     name: str, library: Library, kernel: Kernel, mask: int | None, given: Sequence[tuple[np.dtype, Extents | None]]
 ) -> Launch:
     program, layouts = library.program(kernel), [Layout(*each) for each in given]

@@ -15,6 +15,7 @@ from samples import ROOT, assert_rises_only_at_terms, assert_same, output_of, pr
 
 import kgen
 from kgen import ops
+from kgen.interop.dask import rows
 
 MINE = kgen.load(ROOT / "examples/my_ops.toml")
 CENTRE = kgen.Reduce(
@@ -274,3 +275,18 @@ def test_a_write_that_dask_would_lose_is_refused(text):
     exec(f"def function(x):\n    y = x * 2\n    {text}\n    return y", names)
     with pytest.raises(kgen.TraceError, match="Dask cannot make this write"):
         kgen.fuse(names["function"])(da.ones(4, chunks=2))
+
+
+@pytest.mark.parametrize(("chunks", "tasks"), [((10, -1), 1), ((10, 20), 0)])
+def test_whole_rows_in_a_chunk_take_one_kernel(monkeypatch, chunks, tasks):
+    @kgen.fuse
+    def normalised(x, w):
+        mean = x.mean(1, keepdims=True)
+        return (x - mean) / (x.std(1, keepdims=True) + 1) * w, mean
+
+    calls, on_blocks = [], rows._on_blocks
+    monkeypatch.setattr(rows, "_on_blocks", lambda *args: calls.append(1) or on_blocks(*args))
+    lazy = normalised(da.from_array(X, chunks), X[0])
+    for actual, expected in zip(dask.compute(*lazy), normalised(X, X[0]), strict=True):
+        np.testing.assert_allclose(actual, expected, 1e-5, 1e-5, strict=True)
+    assert len(calls) == tasks * lazy[0].npartitions

@@ -234,3 +234,18 @@ def test_the_emulator_forbids_under_capture(name):
             pytest.raises(CudaError, match=r"error 900 .* while a CUDA graph is being captured"),
         ):
             driver.call(name, *arguments)
+
+
+def test_a_function_that_goes_on_after_a_write_is_planned_once(queues):
+    def steps(u, v):
+        for _ in range(3):
+            v[1:] += np.roll(u, 1, 1)[:-1]
+            u[:, 0] = v[:, 1]
+        return u * v
+
+    fused, given = kgen.fuse(steps), [(to_device(X + k), to_device(X * k)) for k in range(3)]
+    fused(*given[0])
+    queues.clear()
+    results = [fused(*each) for each in given[1:]]
+    assert not queues
+    assert_same(to_host(results[1]), steps(X + 2, X * 2))

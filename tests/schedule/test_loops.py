@@ -1,5 +1,6 @@
 """A loop's turns share kernels, and neither they nor the memory in use grow with it."""
 
+import sys
 import tracemalloc
 
 import numpy as np
@@ -101,3 +102,48 @@ def test_an_array_lasts_from_one_cut_to_the_next(fuse):
     fused = fuse(function)
     for k in range(4):
         np.testing.assert_allclose(fused(np.arange(9.0) + k), function(np.arange(9.0) + k), 1e-9)
+
+
+def relax(u, sweeps):
+    for _ in range(sweeps):
+        old = u.copy()
+        u[1:-1] = (old[2:] + old[:-2]) / 2
+        u[0], u[-1] = u[1], 0
+    return u
+
+
+def test_a_loop_runs_with_no_python_between_its_launches():
+    fused, calls = kgen.fuse(relax), []
+    for sweeps in (100, 1000):
+        for _ in range(3):
+            np.testing.assert_allclose(fused(np.arange(50.0), sweeps), relax(np.arange(50.0), sweeps), 1e-12)
+        calls.append([])
+        sys.setprofile(lambda frame, event, _: event == "call" and calls[-1].append(frame.f_code.co_name))
+        fused(np.arange(50.0), sweeps)
+        sys.setprofile(None)
+    assert calls[0] == calls[1]
+
+
+def test_a_copy_that_only_keeps_old_values_is_never_made():
+    fused, u = kgen.fuse(relax, strict=True), np.ones(1_000_000)
+    fused(u, 5)
+    tracemalloc.start()
+    fused(u, 5)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < u.nbytes / 10
+
+
+def test_a_convergence_test_compiles_nothing_in_later_turns(fuse):
+    def settle(u, tolerance):
+        turns = 0
+        while True:
+            before, turns = u.copy(), turns + 1
+            if abs(relax(u, 7) - before).max() < tolerance:
+                return u * turns
+
+    u = np.linspace(0, 1, 300_000) ** 2
+    few, many = (kgen.explain(settle, u.copy(), tolerance) for tolerance in (0.1, 0.01))
+    assert (many.kernels, many.is_plain) == (few.kernels, False)
+    assert many.launches > 4 * few.launches
+    np.testing.assert_allclose(fuse(settle)(u[::50].copy(), 0.01), settle(u[::50].copy(), 0.01), 1e-12)

@@ -124,7 +124,7 @@ class Interpreter:
         for drop in drops:
             self.variables.pop(drop.variable, None)
         if self._backend:
-            made = self._backend.run(recorder.name, step.schedule, extents, [x.now for x in parameters])
+            made = self._backend.run(step.graph, step.options, extents, [x.now for x in parameters])
             results = [recorder.note(x, now) for x in made]
         else:
             operands = (*(x for x, _ in step.parameters), *step.targets.values())

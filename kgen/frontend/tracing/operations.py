@@ -9,7 +9,7 @@ from kgen.errors import TraceError
 from kgen.frontend.numpy import creation
 from kgen.frontend.numpy.dispatch import Method
 from kgen.frontend.numpy.values import NoKernelError
-from kgen.frontend.tracing import graphs, keys, pytorch, queries, recipes, steps, templates
+from kgen.frontend.tracing import graphs, keys, pytorch, queries, recipes, steps, templates, views
 from kgen.frontend.tracing.arrays import Array
 from kgen.frontend.tracing.graphs import Recipe
 from kgen.frontend.tracing.pending import remember
@@ -23,7 +23,7 @@ class Tracing(Trace):
     """What tracers call."""
 
     def apply(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        if function is operator.setitem and self.is_open and _is_written_already(*args):
+        if function is operator.setitem and self.is_open and views.is_assigned_back(*args):
             return None
         if self.is_open:
             self.begin()
@@ -102,12 +102,8 @@ class Tracing(Trace):
     def _is_left_to_numpy(self, function: Any, args: Sequence[Any], found: Sequence[Array], key: Any) -> bool:
         """Work on single elements, and that on small arrays which owe nothing to the arguments."""
         if not found:
-            is_creation = function in (creation.FILLED if self.on_host else creation.FUNCTIONS)
-            return (
-                not (is_creation and self.symbols.specialises)
-                if self.on_host
-                else not is_creation or bool(self.backend)
-            )
+            made = creation.FILLED if self.on_host else creation.FUNCTIONS  # on the host NumPy counts as quickly
+            return function not in made or bool(self.backend) or (self.on_host and not self.symbols.specialises)
         is_element = function in (operator.getitem, operator.setitem) and keys.picks_element(args[0], args[1])
         if is_element and found[0].in_numpy and not self.settings.strict and not self._is_repeated(key):
             return function is operator.getitem or all(map(_is_in_memory, found[1:]))
@@ -131,18 +127,3 @@ def _is_in_memory(array: Array) -> bool:
 
 def _is_leaf(array: Array, leaves: int) -> bool:
     return bool(array.variable and array.variable.ref < leaves)
-
-
-def _is_written_already(target: Any, key: Any, value: Any) -> bool:
-    """Whether it is the assignment with which Python ends `target[key] += other`."""
-    view = is_tracer(value) and is_tracer(target) and value._array.view
-    if not (view and view.base is target._array and view.key):
-        return False
-    root = value._array.root
-    is_writable = (
-        root and not value._array.is_read_only and (not root.variable or root.variable.is_writable or not root.in_numpy)
-    )
-    try:
-        return bool(is_writable) and recipes.key_of([key], []) == view.key
-    except recipes.UnlikeError:
-        return False

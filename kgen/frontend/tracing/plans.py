@@ -12,7 +12,9 @@ from kgen.ir.dtypes import DType
 from kgen.ir.sections import Section
 from kgen.ir.shapes import Extents
 from kgen.ir.symbols import Symbols
+from kgen.ir.tensor import Graph
 from kgen.schedule.buffers import Schedule
+from kgen.schedule.scheduler import Options, schedule
 
 # A template is one of these three, or else a constant.
 
@@ -54,12 +56,17 @@ class Operand(NamedTuple):
 
 @dataclass(eq=False)
 class Kernels:
-    schedule: Schedule
+    graph: Graph
+    options: Options
     extents: Sequence[int]  # symbols
     parameters: Sequence[tuple[Operand, DType]]
     targets: Mapping[int, Operand]  # for some results, by their numbers, where they are written to
     results: Sequence[Ref]  # variables for the first ones, which are new
     beside: Ref | None  # an array on the device that they run on, which they may not read
+
+    @cached_property
+    def schedule(self) -> Schedule:
+        return schedule(self.graph, self.options)
 
     @cached_property
     def tables(self) -> list[Operand]:

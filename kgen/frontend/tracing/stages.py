@@ -14,7 +14,7 @@ from kgen.ir import sections
 from kgen.ir.sections import Section
 from kgen.ir.symbols import Symbols
 from kgen.ir.tensor import LAST, Input, Numbering, Tensor, walk
-from kgen.schedule.scheduler import Options, schedule
+from kgen.schedule.scheduler import Options
 from kgen.transforms import slicing, storing
 from kgen.transforms.slicing import Literal, Placed, Sliced
 from kgen.transforms.storing import Owner
@@ -55,7 +55,8 @@ class Stager:
         read = [x.attribute.source for x in numbering.parameters]
         is_in_place = any(type(source) is Ref and source == x.variable for source in read for x in targets)
         step = Kernels(
-            schedule(numbering.graph, self.options._replace(rows=False) if is_in_place else self.options),
+            numbering.graph,
+            self.options._replace(rows=False) if is_in_place else self.options,  # a row kernel would need a copy
             numbering.extents,
             [(_operand(x.attribute.source, x), x.dtype) for x in numbering.parameters],
             {k: Operand(x.variable, x.part) for k, x in enumerate(targets, len(results))},

@@ -8,10 +8,10 @@ from typing import Any
 from kgen.frontend.fused import Fused
 from kgen.frontend.ops.elemwise import ElemwiseOp
 from kgen.frontend.ops.folds import FoldOp
-from kgen.interop.dask import blocks, extents, schedules, steps
+from kgen.interop.dask import blocks, extents, rows, schedules, steps
 from kgen.ir.symbols import Symbols
-from kgen.schedule.buffers import Schedule
-from kgen.schedule.scheduler import Options
+from kgen.ir.tensor import Graph
+from kgen.schedule.scheduler import Options, schedule
 
 
 class Dask:
@@ -35,7 +35,7 @@ class Dask:
         return results[0] if len(results) == 1 else tuple(results)
 
     def options(self, given: Options) -> Options:
-        return given._replace(rows=False, specialises=False, spare=steps.SPARE_OPERANDS)
+        return given._replace(specialises=False, spare=steps.SPARE_OPERANDS)
 
     @contextmanager
     def tracing(self, symbols: Symbols, leaves: Sequence[Any], out: Any) -> Iterator[None]:
@@ -46,8 +46,11 @@ class Dask:
         if symbols.shows_shapes and extents.are_unknown(leaves):
             raise extents.needed(symbols.name)
 
-    def run(self, name: str, schedule: Schedule, sizes: Sequence[int], parameters: Sequence[Any]) -> list[Any]:
-        return schedules.Run(name, sizes, parameters).results(schedule)
+    def run(self, graph: Graph, options: Options, sizes: Sequence[int], parameters: Sequence[Any]) -> list[Any]:
+        try:
+            return schedules.Run(options.name, sizes, parameters).results(schedule(graph, options))
+        except rows.CutRowsError:
+            return schedules.Run(options.name, sizes, parameters).results(schedule(graph, options._replace(rows=False)))
 
     def checked(self, array: Any, flag: Any, verify: Callable[[Any], None]) -> Any:
         return blocks.each("check", partial(_checked, verify), [array, flag], array.chunks, array.dtype)

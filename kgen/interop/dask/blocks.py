@@ -73,7 +73,12 @@ def mapped(
 ) -> list[Any]:
     """An array for each of the function's results."""
     together = each(op, function, given, chunks, dtypes[0])
-    return [each(op, partial(_result, k), [together], chunks, dtype) for k, dtype in enumerate(dtypes)]
+    return [result(op, together, k, chunks, dtype) for k, dtype in enumerate(dtypes)]
+
+
+def result(op: str, together: Any, number: int, chunks: Sequence[Sizes], dtype: Any) -> Any:
+    """Of an array whose blocks each hold several."""
+    return each(op, partial(_result, number), [together], chunks, dtype)
 
 
 def chained(

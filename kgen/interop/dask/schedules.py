@@ -6,11 +6,11 @@ from typing import Any
 
 import dask.array as da
 
-from kgen.interop.dask import blocks, extents, folds, steps
+from kgen.interop.dask import blocks, extents, folds, rows, steps
 from kgen.ir.symbols import Dims, shape_of
 from kgen.runtime.views import UNUSED
 from kgen.schedule.buffers import Buffer, Load, Output, Schedule, Step, axes_of
-from kgen.spec.model import Elemwise
+from kgen.spec.model import Elemwise, Row
 
 
 class Run:
@@ -24,15 +24,18 @@ class Run:
         return [self._made[buffer] for buffer in schedule.results]
 
     def _run(self, step: Step) -> None:
-        shape, job = self._shape(step.dims), steps.job_of(self._op, step)
+        shape = self._shape(step.dims)
         given = [self._input(load, len(shape)) for load in step.inputs]
         lacking = [n if all(x.shape[axis] == 1 for x in given) else 1 for axis, n in enumerate(shape)]
         filler = [] if set(lacking) <= {1} else [da.empty(self._known(lacking), chunks="auto" if all(lacking) else -1)]
         inputs = blocks.aligned(self._op, given + filler)[: len(given)]
-        if isinstance(step.kernel.spec, Elemwise):
+        if isinstance(step.kernel.spec, Row):
+            results = rows.run(self._op, step, inputs)
+        elif isinstance(step.kernel.spec, Elemwise):
+            job = steps.job_of(self._op, step)
             results = blocks.mapped(self._op, partial(steps.mapped, job), inputs, inputs[0].chunks, job.results)
         else:
-            results = folds.fold(job, inputs)
+            results = folds.fold(steps.job_of(self._op, step), inputs)
         for output, result in zip(step.outputs, results, strict=True):
             self._made[output.buffer] = self._stored(output, result)
 
