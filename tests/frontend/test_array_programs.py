@@ -1,5 +1,7 @@
 """Slices, writes, joins, gathers and loops are kernels or free views, with NumPy's meaning, on either target."""
 
+import copy
+
 import array_programs
 import ml_dtypes
 import numpy as np
@@ -143,7 +145,7 @@ def test_a_long_vector_is_shifted_in_place_either_way(check, shift):
 
 def test_arrays_made_inside_can_be_filled_in_parts(check):
     def assemble(x, k):
-        a, b, c = np.empty((80, 70)), np.zeros((80, 70), np.float32), np.empty_like(x)
+        a, b, c = np.ndarray((80, 70)), np.zeros((80, 70), np.float32), np.empty_like(x)
         a[:40], a[40:], c[...] = 1, k, x[::-1]
         b[1::2, :7] = x[0]
         b[b > 5] = k
@@ -215,3 +217,93 @@ def test_a_chain_of_stencils_stays_within_a_kernels_operands(check):
 
     check(chain, draw(70, 30))
     assert launches(chain, draw(70, 30))[0] <= 6
+
+
+def test_a_scatter_reads_what_was_pending_beside_a_reshape(check):
+    def scatters(x, k):
+        y, z = x * 2, (x + 1).reshape(2, 4)
+        x[k // 2] = y[::-1]
+        np.add.at(x, (k // 3).reshape(2, 4).ravel(), (x * 3).reshape(2, 4).ravel())
+        return z
+
+    def after_a_library_step(x, k):
+        y, z = np.sort(x) * 2, (x + 1).reshape(2, 4)
+        x[k] = y
+        return z
+
+    check(scatters, draw(8), np.arange(8))
+    assert_like_plain(after_a_library_step, draw(8), np.arange(8)[::-1])
+
+
+def test_a_repeated_operation_writes_to_its_own_out(check):
+    def clips(x):
+        a, b, c = x + 1, x + 1, x + 1
+        np.clip(x, out=a, max=a)
+        np.clip(x, out=b, max=c)
+        return a, b, c
+
+    check(clips, draw(8))
+
+
+def test_views_of_views_can_go_on_for_long(check):
+    def consumes(x):
+        rest = x = x + 1
+        for _ in range(1500):
+            rest = rest[1:]
+        x += 1
+        return rest * 2
+
+    check(consumes, draw(1510))
+
+
+def outcome(function, args):
+    args = copy.deepcopy(args)
+    try:
+        result = function(*args)
+    except (TypeError, ValueError, OverflowError) as error:
+        result = type(error)
+    return repr(result), args
+
+
+def assert_like_plain(function, *args, fused=None):
+    fused = fused or kgen.fuse(function)
+    for _ in range(3):
+        np.testing.assert_equal(outcome(fused, args), outcome(function, args))
+
+
+def write_through_ravel(y):
+    y.ravel()[1] = 99
+    return y
+
+
+CORNERS = {
+    "a list with too many axes": lambda x: x[0].__setitem__(slice(2), [[1, 2]]),
+    "too many axes to add at": lambda x: np.add.at(x[0], [1, 2], x[:1, :2]),
+    "an axis that is false": lambda x: np.take(x, [1], False),
+    "an axis that is a float": lambda x: np.repeat(np.concatenate([x, x], 0.0), 2, 0.0),
+    "an extent that is true": lambda x: np.zeros((5000, True)),
+    "a view by a computed index": lambda x: x[0][x[0].argmax(), ...].fill(0),
+    "a base": lambda x: (y := x + 1)[1:].base is y,
+    "an index in floats": lambda x: np.nanargmax(x, out=x[0, 0, ...]),
+    "an unsigned index that wraps": lambda x: x[x.astype(np.uint64)[0] * 0 - 1],
+    "a signed choice": lambda x: np.select([x > 5], [2], x.astype(np.uint8)),
+    "swapped bytes": lambda x: np.gradient(x.astype(">f4")),
+    "a short spacing": lambda x: np.gradient(x.astype(np.int8), np.float16(0.3), axis=0, edge_order=2).round(9),
+    "a triangle's layout": lambda x: write_through_ravel(np.tril(x.T)),
+    "a tile's layout": lambda x: write_through_ravel(np.tile(x.T, 1)),
+}
+
+
+@pytest.mark.parametrize("name", CORNERS)
+def test_a_corner_of_numpy(name):
+    assert_like_plain(CORNERS[name], draw(4, 5))
+
+
+@pytest.mark.parametrize("function", [lambda x, n: np.add.at(x, [0, 0], n), np.append, lambda x, n: np.full(5000, n)])
+def test_a_later_calls_integer_may_not_fit(function):
+    def program(x, n):
+        return function(x, n)
+
+    fused = kgen.fuse(program)
+    for number in (2, 300, -1, 2**63, 2**70):
+        assert_like_plain(program, draw(4, dtype=np.uint8), number, fused=fused)

@@ -268,7 +268,9 @@ def test_dask_does_the_library_steps():
 
 
 @pytest.mark.parametrize(
-    "text", ["x += 1", "y[1:] += 1", "np.add(x, x, out=y.T)", "np.copyto(y, x)", "z = y[1:]; y[1] = 5"]
+    "text",
+    ["x += 1", "y[1:] += 1", "np.add(x, x, out=y.T)", "np.copyto(y, x)"]
+    + [f"z = {view}; y[1] = 5" for view in ("y[1:]", "np.broadcast_to(y, (2, 4))")],
 )
 def test_a_write_that_dask_would_lose_is_refused(text):
     names = {"np": np}

@@ -84,6 +84,7 @@ def test_streams_errors_and_variants(emulator):
         "user_specs hard_cases fuzz",
         "fuse exact_results regrouping",
         "rounding limits sequential",
+        "array_programs",
     ],
 )
 def test_conformance(emulator, pytestconfig, names):

@@ -18,8 +18,8 @@ from kgen.toolchain import compiler, isa
 
 pytestmark = pytest.mark.toolchains
 
-KERNEL_TESTS = ["elemwise", "axis", "indexing", "user_specs", "hard_cases", "accuracy", "fuzz", "fuse"]
-SKELETON_TESTS = ["axis", "indexing", "user_specs", "fuzz", "fuse"]
+SKELETON_TESTS = ["axis", "indexing", "user_specs", "fuzz", "fuse", "array_programs"]
+KERNEL_TESTS = ["elemwise", "hard_cases", "accuracy", *SKELETON_TESTS]
 
 
 def library(name):

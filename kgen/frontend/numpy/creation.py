@@ -33,9 +33,7 @@ def number_of(bits: bytes, dtype: DType) -> Any:
 
 def _dims(symbols: Symbols, shape: Any) -> Any:
     shape = pinned(shape)
-    extents = tuple(map(operator.index, shape if type(shape) in (tuple, list) else [shape]))
-    np.broadcast_to(0, extents)  # raises as NumPy does
-    return symbols.fixed(extents)
+    return symbols.fixed(np.empty(shape, "V0").shape)  # it takes no memory, and raises NumPy's errors
 
 
 def empty(symbols: Symbols, shape: Any, dtype: Any = float) -> Tensor:
@@ -83,6 +81,7 @@ def _number(symbols: Symbols, value: Any) -> Tensor:
 
 FILLED: dict[Callable[..., Any], Callable[..., Tensor]] = {
     np.empty: empty,
+    np.ndarray: empty,
     np.zeros: partial(filled, 0),
     np.ones: partial(filled, 1),
     np.full: full,

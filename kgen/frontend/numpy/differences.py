@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from kgen.frontend.numpy import joins, values
+from kgen.frontend.numpy import joins, ufuncs, values
 from kgen.frontend.numpy.ufuncs import call
 from kgen.frontend.numpy.values import NoKernelError, Scalar, pinned
 from kgen.frontend.numpy.views import along
@@ -57,13 +57,14 @@ def _slope(f: Tensor, axis: int, step: Any, order: int) -> Tensor:
     def over(rise: Tensor, run: float) -> Tensor:
         return call(np.divide, rise if run == 1 else call(np.multiply, rise, 1 / run), step).cast(f.dtype)
 
-    def weighted(places: tuple[int, ...]) -> Tensor:
-        terms = [call(np.multiply, at(place), weight) for place, weight in zip(places, _ONE_SIDED, strict=True)]
-        return reduce(lambda a, b: call(np.add, a, b), terms)
+    def weighted(places: tuple[int, ...], sign: int) -> Tensor:
+        weights = [ufuncs.apply(f.symbols, np.divide, [sign * weight, step]) for weight in _ONE_SIDED]
+        terms = [call(np.multiply, at(place), weight) for place, weight in zip(places, weights, strict=True)]
+        return reduce(lambda a, b: call(np.add, a, b), terms).cast(f.dtype)
 
     middle = over(call(np.subtract, along(f, axis, slice(2, None)), along(f, axis, slice(-2))), 2)
     if order == 2:
-        return joins.joined([over(weighted((0, 1, 2)), 1), middle, over(weighted((-1, -2, -3)), -1)], axis)
+        return joins.joined([weighted((0, 1, 2), 1), middle, weighted((-1, -2, -3), -1)], axis)
     first, last = (over(call(np.subtract, at(k + 1), at(k)), 1) for k in (0, -2))
     return joins.joined([first, middle, last], axis)
 

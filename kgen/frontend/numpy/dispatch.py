@@ -31,7 +31,7 @@ _DEFAULTS = {"out": None, "where": True, "order": "C", "casting": "same_kind", "
 # Where others give scalars, and keep no byte order.
 _GIVE_ARRAYS = frozenset(
     [np.where, np.copy, np.array, np.asarray, np.select, np.tril, np.triu, *creation.FUNCTIONS, *joins.FUNCTIONS]
-    + [np.full_like, np.zeros_like, np.ones_like, np.empty_like]
+    + [np.full_like, np.zeros_like, np.ones_like, np.empty_like, np.gradient]
 )
 
 
@@ -70,7 +70,7 @@ def lower(
     function, options = function_of(given), {key: x for key, x in kwargs.items() if not _is_default(key, x)}
     if isinstance(ufunc := UFUNCS.get(function, function), np.ufunc) and type(given) is not Method:
         return [_elementwise(symbols, function, ufunc, args, options, out)], None
-    if out and not _takes_out(function):
+    if out and not _takes_out(function, out):
         raise NoKernelError(f"kgen has no kernel for {name_of(given)} with out=")
     if function is operator.getitem:
         return [_indexed(values.as_tensor(symbols, args[0]), args[1])], None
@@ -86,7 +86,7 @@ def lower(
     if function in views.FUNCTIONS:
         return [Lowered(made, is_view=True, is_scalar=False)], None
     if type(made) is tuple:
-        return [Lowered(x) for x in made], tuple
+        return [Lowered(x, is_scalar=False) for x in made], tuple
     if type(made) is Checked:
         return [_checked(made)], None
     if given == Method("copy") or kwargs.get("order") == "C":
@@ -95,7 +95,9 @@ def lower(
     return [Lowered(made, is_scalar=is_scalar)], None
 
 
-def _takes_out(function: Any) -> bool:
+def _takes_out(function: Any, out: Tensor) -> bool:
+    if function in (np.argmax, np.argmin, np.nanargmax, np.nanargmin):
+        return out.dtype == dtypes.INT64
     is_method = isinstance(getattr(function, "__self__", None), np.ufunc)
     return (
         is_method

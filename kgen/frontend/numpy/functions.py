@@ -97,7 +97,8 @@ def triangle(ufunc: np.ufunc, m: Tensor, k: Any = 0) -> Tensor:
         raise NoKernelError("it has no matrix")
     rows, columns = (creation.iota(m.symbols, n) for n in m.symbols.fix(m.dims)[-2:])
     diagonal = call(np.subtract, columns, rows.arranged([0, None]))
-    return ufuncs.select(call(ufunc, diagonal, operator.index(pinned(k))), m, values.typed(m.symbols, 0, m.dtype))
+    is_kept = call(ufunc, diagonal, operator.index(pinned(k)))
+    return ufuncs.select(is_kept, m, values.typed(m.symbols, 0, m.dtype)).in_c_order()
 
 
 def outer_of(ufunc: np.ufunc, a: Tensor, b: Any) -> Tensor:
@@ -136,6 +137,8 @@ def select(symbols: Symbols, condlist: Any, choicelist: Any, default: Any = 0) -
     if any(test.dtype != BOOL for test in tests):
         raise TypeError(f"{symbols.name}: the conditions of select must be bool")
     dtype = dtypes.default(dtypes.promote(*map(values.kind_of, choices)))
+    if dtype.kind == "u" and any(values.kind_of(x).is_weak for x in choices[:-1]):
+        raise NoKernelError("it puts a signed number among unsigned ones")
     *others, result = (values.typed(symbols, x, dtype) for x in choices)
     for test, choice in zip(tests[::-1], others[::-1], strict=True):
         result = ufuncs.select(test, choice, result)

@@ -10,7 +10,6 @@ import numpy as np
 from kgen.frontend.numpy import creation, folds, ufuncs, values, views
 from kgen.frontend.numpy.ufuncs import call
 from kgen.frontend.numpy.values import Check, Checked, NoKernelError, Scalar, Snapshot, pinned
-from kgen.ir import shapes
 from kgen.ir.dtypes import BOOL, INT64, UINT64
 from kgen.ir.symbols import Dims
 from kgen.ir.tensor import Tensor
@@ -74,8 +73,10 @@ def select(a: Tensor, key: Any) -> Selection:
     indices, axes, owns = zip(*found.values(), strict=True)
     if not all(index.dtype.is_integer for index in indices):
         raise NoKernelError("a mask decides the shape of its result")
+    indices = tuple(x.cast(INT64) if x.dtype == UINT64 else x for x in indices)  # as NumPy wraps them
     view, items = views.part(a, basic), key if type(key) is tuple else (key,)
-    if not any(index.dims for index in indices) and len(view.dims) > len(indices):
+    is_element = len(view.dims) == len(indices) and not any(item is ... for item in items)
+    if not is_element and not any(index.dims for index in indices):
         raise NoKernelError("a number in an array picks a view")
     places = [k for k, item in enumerate(items) if not (item is None or item is ... or type(item) is slice)]
     first = owns[0] if places[-1] - places[0] < len(places) else 0
@@ -145,8 +146,7 @@ def _along(x: Tensor, after: int) -> Tensor:
 
 def take(a: Tensor, indices: Any, axis: Any = None, *, mode: Any = "raise") -> Checked:
     symbols, index = a.symbols, values.as_tensor(a.symbols, indices)
-    a = views.flat(a) if (axis := pinned(axis)) is None else a
-    axis = shapes.axis_number(symbols.name, axis or 0, len(a.dims))
+    a, axis = views.with_axis(a, axis)
     if mode not in ("raise", "wrap", "clip") or not index.dtype.is_integer or index.dtype == UINT64 or not all(a.shape):
         raise NoKernelError("kgen has no kernel for this take")
     last = Scalar(symbols, symbols.constant(a.shape[axis] - (mode == "clip")), "length")
@@ -159,11 +159,11 @@ def take(a: Tensor, indices: Any, axis: Any = None, *, mode: Any = "raise") -> C
 
 
 def take_along_axis(arr: Tensor, indices: Any, axis: Any = -1) -> Checked:
-    arr = views.flat(arr) if (axis := pinned(axis)) is None else arr
+    arr, axis = views.with_axis(arr, axis)
     symbols, ndim = arr.symbols, len(arr.dims)
     if type(indices) is not Tensor or len(indices.dims) != ndim or not ndim:
         raise NoKernelError("its indices are no array with as many axes")
-    axis, shape = shapes.axis_number(symbols.name, axis or 0, ndim), symbols.fix(arr.dims)
+    shape = symbols.fix(arr.dims)
     return gather(
         arr,
         tuple(indices if k == axis else _along(creation.iota(symbols, n), ndim - 1 - k) for k, n in enumerate(shape)),

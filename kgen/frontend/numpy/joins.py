@@ -44,7 +44,7 @@ def concatenate(symbols: Symbols, arrays: Any, axis: Any = 0) -> Tensor:
     pieces = [views.flat(x) if axis is None else x for x in _pieces(symbols, arrays)]
     if not all(x.dims for x in pieces):
         raise ValueError(f"{symbols.name}: arrays with no axes cannot be concatenated")
-    return joined(pieces, shapes.axis_number(symbols.name, axis or 0, len(pieces[0].dims)))
+    return joined(pieces, shapes.axis_number(symbols.name, 0 if axis is None else axis, len(pieces[0].dims)))
 
 
 def stack(symbols: Symbols, arrays: Any, axis: Any = 0) -> Tensor:
@@ -122,14 +122,13 @@ def tile(A: Tensor, reps: Any) -> Tensor:
     A = A.arranged([*[None] * (ndim - len(A.dims)), *range(len(A.dims))])
     for axis, count in enumerate(counts, ndim - len(counts)):
         A = _repeated(A, axis, count, inner=False)
-    return A.in_c_order()
+    return A if set(counts) <= {1} else A.in_c_order()
 
 
 def repeat(a: Tensor, repeats: Any, axis: Any = None) -> Tensor:
     if type(count := pinned(repeats)) is not int and not isinstance(count, np.integer):
         raise NoKernelError("its elements are repeated by an array of counts")
-    a = views.flat(a) if (axis := pinned(axis)) is None else a
-    return _repeated(a, shapes.axis_number(a.symbols.name, axis or 0, len(a.dims)), int(count), inner=True).in_c_order()
+    return _repeated(*views.with_axis(a, axis), int(count), inner=True).in_c_order()
 
 
 def _repeated(a: Tensor, axis: int, count: int, *, inner: bool) -> Tensor:

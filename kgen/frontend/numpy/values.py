@@ -121,7 +121,10 @@ def typed(symbols: Symbols, operand: Operand, dtype: DType | None = None) -> Ten
 
 
 def as_tensor(symbols: Symbols, given: Any, dtype: DType | None = None) -> Tensor:
-    return typed(symbols, operands(symbols, [given])[0], dtype)
+    tensor = typed(symbols, operand := operands(symbols, [given])[0], dtype)
+    if type(operand) is Scalar and type(operand.value) is int and tensor.dtype.is_integer:
+        _fits(operand, tensor.dtype)  # NumPy is to say what another call's number means, if that doesn't
+    return tensor
 
 
 def placeholder(operand: Operand) -> Any:

@@ -138,6 +138,11 @@ def flat(a: Tensor) -> Tensor:
     return ravel(a) if len(long) > 1 else a.arranged(long or [None])
 
 
+def with_axis(a: Tensor, axis: Any) -> tuple[Tensor, int]:
+    """For a function that takes the array as a vector if it is given no axis."""
+    return (flat(a), 0) if axis is None else (a, _axis(a, axis))
+
+
 FUNCTIONS: dict[Callable[..., Any], Callable[..., Tensor]] = {
     **{
         getattr(np, each.__name__): each

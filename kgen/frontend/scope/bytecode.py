@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 _OF_GLOBALS = ("LOAD_GLOBAL", "LOAD_NAME", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_FROM_DICT_OR_GLOBALS")
 _BY_STRING = frozenset(["getattr", "hasattr", "setattr", "delattr"])
+_OF_CLASSES = frozenset(["__class__", "isinstance", "issubclass", "type", "typing", "Optional", "Union"])
 _FORMATTING = frozenset(["ascii", "format", "print", "repr", "str"])
 
 
@@ -30,6 +31,12 @@ class Reads(NamedTuple):
     def formats(self) -> bool:
         has_f_strings = any(opcode.startswith("FORMAT_") for opcode in self.opcodes)
         return has_f_strings or not _FORMATTING.isdisjoint(self.globals | self.attributes)
+
+    @property
+    def tests_classes(self) -> bool:
+        """Whether it could tell a class from something that only stands in for it when called."""
+        has_opcodes = not self.opcodes.isdisjoint(["MATCH_CLASS", "LOAD_BUILD_CLASS"])
+        return has_opcodes or self.compares_identity or not _OF_CLASSES.isdisjoint(self.globals | self.attributes)
 
     def __or__(self, other: "Reads") -> "Reads":
         return Reads._make(ours | theirs for ours, theirs in zip(self, other, strict=True))  # type: ignore[operator]

@@ -22,6 +22,8 @@ def judge(scope: Scope, recorder: Recorder, direct: Sequence[Node]) -> None:
         scope.refuse("it works out the name of an attribute, or calls a method of np.ndarray by the class")
     if "LOAD_BUILD_CLASS" in reads.opcodes or (code and code.co_flags & _RUNS_LATER):
         scope.refuse("it defines a class, or is a generator")
+    if reads.compares_identity and "base" in reads.attributes:
+        scope.refuse("it may ask which array is a view's base")
     scope.takes_symbols &= reads.owners.isdisjoint(["int", "float"])
 
     scope.direct = set(_reached([*direct, *(node for node in scope.nodes if node.kind == Kind.CLASS)]))

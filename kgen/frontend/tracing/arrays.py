@@ -15,7 +15,8 @@ class View(NamedTuple):
     base: "Array"
     function: Callable[..., Any]
     parts: Sequence[Any]  # templates for the other arguments
-    key: Any = None  # if it is made by indexing, as `recipes.key_of` gives that
+    key: Any  # if it is made by indexing, as `recipes.key_of` gives that
+    depth: int  # how many views are between it and its root
 
 
 class Array:
@@ -62,7 +63,8 @@ class Array:
     def viewed(self, tensor: Tensor, function: Callable[..., Any], parts: Sequence[Any], key: Any = None) -> "Array":
         """`tensor` must only move the elements of this one's."""
         view = Array(self.dtype, tensor.dims, tensor, None, False, self.in_numpy, self.from_arguments)
-        view.view, view.root = View(self, function, parts, key), self.root or self
+        view.view = View(self, function, parts, key, self.view.depth + 1 if self.view else 0)
+        view.root = self.root or self
         view._over, view.leaves, view.is_read_only = view.root._tensor, self.leaves, self.is_read_only
         return view
 

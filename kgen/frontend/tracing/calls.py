@@ -34,6 +34,9 @@ def call(trace: Trace, scope: Scope, out: Any) -> tuple[Any, Plan | None]:
     for node in (node for node in scope.nodes if node.kind == Kind.LIBRARY):
         if not (scope.reads.compares_identity and node in scope.direct):
             proxies[node] = Intercepted(trace, trace.settings.service(node.value))
+    if not scope.reads.tests_classes:  # so that np.ndarray(shape) is traced as np.empty is
+        made = (node for node in scope.nodes if node.value is np.ndarray and node not in scope.direct)
+        proxies |= {node: Intercepted(trace, np.ndarray) for node in made}
     sandbox, trace.sites.root = Sandbox(scope, proxies, copies_all=bool(trace.report)), sys._getframe()
     if reason := scope.obstacle or scope.effect:
         trace.forbid_replay(reason)

@@ -16,7 +16,7 @@ from kgen.frontend.numpy.dispatch import Lowered, Method
 from kgen.frontend.numpy.values import NoKernelError, Scalar
 from kgen.frontend.tracing import checks, meshes, sites, templates, views, writes
 from kgen.frontend.tracing.arrays import Array, kept_by
-from kgen.frontend.tracing.costs import FOLD_COST
+from kgen.frontend.tracing.costs import FOLD_COST, Work
 from kgen.frontend.tracing.trace import Trace
 from kgen.frontend.tracing.tracers import Number, is_tracer
 from kgen.function import Function
@@ -29,8 +29,7 @@ _ASSIGNMENTS = (operator.setitem, Method("fill"), np.copyto, np.add.at)
 
 class Recipe(NamedTuple):
     action: Action
-    elements: int
-    cost: int  # in instructions
+    work: Work
     outs: Sequence[int] = ()  # the numbers of the operands that it returns
     can_repeat: bool = True
 
@@ -45,7 +44,7 @@ def recipe(trace: Trace, function: Any, args: Sequence[Any], kwargs: Mapping[str
         if kwargs or not args or not is_tracer(args[0]):
             raise NoKernelError("it writes to an array from elsewhere, or has options")
         assign, tensor = writes.assignment(trace, function, operands, found)
-        return Recipe(assign, *_work(trace, [tensor]), can_repeat=assign.func is writes.write)
+        return Recipe(assign, _work(trace, [tensor]), can_repeat=assign.func is writes.write)
     if is_in_place := function in dispatch.IN_PLACE:
         function, out = dispatch.IN_PLACE[function], args[0]
     outs = [x for x in templates.items(args[-1] if isinstance(function, Function) else out) if x is not None]
@@ -66,12 +65,14 @@ def recipe(trace: Trace, function: Any, args: Sequence[Any], kwargs: Mapping[str
     if keeps_order and found and not found[0].dtype.isnative:
         raise NoKernelError("kernels give bytes in the machine's order")
     if not outs and first.selection and meshes.suits(trace, first.selection, found[0]):
-        return Recipe(partial(meshes.gather, first.selection), math.prod(first.result.shape), 0, can_repeat=False)
+        return Recipe(partial(meshes.gather, first.selection), Work(math.prod(first.result.shape)), can_repeat=False)
     if first.check:
         results = [first._replace(result=checks.checked(trace, first.result, first.check, found))]
     work, places = _work(trace, [x.result for x in results]), []
     if outs:
-        places = [0] if is_in_place else [max(k for k, each in enumerate(found) if each is x._array) for x in outs]
+        before = () if is_in_place else _before_outs(function, args, kwargs)
+        start = sum(map(is_tracer, templates.items(before)))  # by place, since the next operands may not be alike
+        places = list(range(start, start + len(outs)))
         action = writes.to_outs(trace, results, places, function, found)
     elif first.is_view:
         action = views.viewing(trace, results, make, function, args, kwargs)
@@ -79,7 +80,13 @@ def recipe(trace: Trace, function: Any, args: Sequence[Any], kwargs: Mapping[str
         is_scalar = found[0].is_scalar if first.is_scalar is None else first.is_scalar
         own = [x.result.copied() if _is_anothers(x.result, found) else x.result for x in results]
         action = partial(_make, own, make, is_scalar, any(x.from_arguments for x in found))
-    return Recipe(action, *work, places, can_repeat=not first.check)
+    return Recipe(action, work, places, can_repeat=not first.check)
+
+
+def _before_outs(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
+    if isinstance(function, Function):
+        return tuple(args[:-1])
+    return (*args, *list(kwargs.values())[: list(kwargs).index("out")])
 
 
 def _is_anothers(tensor: Tensor, found: Sequence[Array]) -> bool:
@@ -117,8 +124,8 @@ def _make(
     return make(made) if make else made[0]
 
 
-def _work(trace: Trace, results: Sequence[Tensor]) -> tuple[int, int]:
-    """Their elements and their cost. It gives each new tensor its line."""
+def _work(trace: Trace, results: Sequence[Tensor]) -> Work:
+    """It also gives each new tensor its line."""
     cost, line, shapes = 0, trace.report and sites.line(), [x.dims for x in results]
     for tensor in walk(results, lambda x: x.line is not None or x.op == "parameter"):
         tensor.line = line or False
@@ -126,7 +133,8 @@ def _work(trace: Trace, results: Sequence[Tensor]) -> tuple[int, int]:
             shapes += [x.dims for x in (tensor, *tensor.args[tensor.op == "gather" :])]
             own = _cost(tensor.attribute[0].program) if tensor.op == "map" else 0
             cost = max(cost, 1) + (FOLD_COST if tensor.op == "fold" else own)
-    return max(math.prod(trace.symbols.shape(dims)) for dims in set(shapes)), cost
+    elements = max(math.prod(trace.symbols.shape(dims)) for dims in set(shapes))
+    return Work.in_kernel(elements, cost, is_sliced=not results[0].is_plain)
 
 
 @lru_cache(1024)

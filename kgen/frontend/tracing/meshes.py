@@ -48,8 +48,8 @@ def _gather(op: GatherOp, axis: int, shape: Sequence[int], table: Any, index: An
     return rows if rows.shape == shape else rows.reshape(shape)
 
 
-def scatter(name: str, selection: Selection, value: Tensor, trace: Trace, found: list[Array]) -> None:
-    """Several indices become one, into their axes merged."""
+def scatter_operands(selection: Selection, value: Tensor, trace: Trace, found: list[Array]) -> list[Array]:
+    """The table, the index and the value. Several indices become one, into their axes merged."""
     symbols, first, (index, *others) = trace.symbols, selection.first, selection.indices
     if others:
         (index, *others), check = indexing.within_range(selection)
@@ -61,11 +61,14 @@ def scatter(name: str, selection: Selection, value: Tensor, trace: Trace, found:
         shape = symbols.shape(selection.dims)
         merged = (*shape[:first], math.prod(index.shape), *shape[first + len(index.dims) :])
         value = value.broadcast_to(selection.dims).reshaped(symbols.fixed(merged))
+    return [_table(selection, found[0]), _flat(trace, index, found), _as_array(trace, value, found)]
+
+
+def scatter(name: str, selection: Selection, arrays: Sequence[Array], trace: Trace) -> None:
     op = _op(trace.library, name)
-    arrays = [_table(selection, found[0]), _flat(trace, index, found), _as_array(trace, value, found)]
     trace.pending.flush(arrays)
-    trace.note_write(found[0])
-    step = partial(_scatter, op, first, len(selection.indices))
+    trace.note_write(arrays[0])
+    step = partial(_scatter, op, selection.first, len(selection.indices))
     trace.pending.call(step, *_realised(trace, op, arrays), writes=True)
     trace.pending.run()
 

@@ -48,9 +48,9 @@ class Tracing(Trace):
             raise
 
     def _follow(self, recipe: Recipe, tracers: Sequence[Any], found: Sequence[Array], is_known: bool) -> Any:
-        action, elements, cost, outs, _ = recipe
+        action, work, outs, _ = recipe
         result = action(self, found)
-        self.count(elements, cost, is_known)
+        self.count(work, is_known)
         if not outs:
             return result
         return tracers[outs[0]] if len(outs) == 1 else tuple([tracers[k] for k in outs])
@@ -83,7 +83,7 @@ class Tracing(Trace):
         if not self._is_left_to_numpy(function, args, found, key):
             try:
                 recipe = graphs.recipe(self, function, args, kwargs, found)
-                if not found and self.on_host and recipe.elements <= _SMALL:
+                if not found and self.on_host and recipe.work.elements <= _SMALL:
                     raise NoKernelError
                 if key and recipe.can_repeat:
                     remember(self.recipes, key, recipe)

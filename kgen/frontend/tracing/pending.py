@@ -120,7 +120,7 @@ class Pending:
         if self.postponed:
             self.flush([array.root or array])
         if array.view and not array.variable:
-            base, function, parts, _ = array.view
+            base, function, parts, *_ = array.view
             self.realise(base)
             if not array.variable:
                 self.hold(array, self.call(function, base.variable.given, *parts))
@@ -136,6 +136,7 @@ class Pending:
         live = self._live([*(x.root or x for x in first), *(write.root for write in writes)])
         self._arrays = []
         self.compute([x for x in live if not x.view], writes)
+        self.costs.cut()
         for array in (*live, *first):
             self.realise(array)
 

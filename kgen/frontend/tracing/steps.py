@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from kgen.frontend.numpy import dispatch, effects
+from kgen.frontend.numpy import dispatch, effects, views
 from kgen.frontend.numpy.effects import Effects
 from kgen.frontend.ops.diag import DiagOp
 from kgen.frontend.ops.mesh import GatherOp, ScatterOp
 from kgen.frontend.scope import libraries
 from kgen.frontend.tracing import keys, sites, templates
 from kgen.frontend.tracing.arrays import Array, new_array
+from kgen.frontend.tracing.costs import Work
 from kgen.frontend.tracing.plans import with_keywords
 from kgen.frontend.tracing.report import Launched
 from kgen.frontend.tracing.results import Results
@@ -23,7 +24,7 @@ from kgen.frontend.tracing.tracers import Intercepted, Number, Proxy, is_tracer
 from kgen.function import Function
 from kgen.runtime import arrays, device
 
-_GIVE_VIEWS = ("array_split", "atleast_", "diagonal", "flip", "imag", "mT", "real", "rot90", "split")
+_GIVE_VIEWS = ("atleast_", "broadcast_arrays", "diag", "imag", "mT", "real", "unstack")  # and those that are probed
 
 
 def library_step(trace: Trace, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], reason: str) -> Any:
@@ -48,7 +49,7 @@ def library_step(trace: Trace, function: Any, args: Sequence[Any], kwargs: Mappi
             return plainly(trace, function, args, kwargs)
 
     outcome = _effects(function, args, kwargs)
-    may_share = not trace.backend or is_slice or name.startswith(_GIVE_VIEWS)
+    may_share = not trace.backend or is_slice or function in views.PROBED or name.startswith(_GIVE_VIEWS)
     if trace.backend and any(is_tracer(x) and not x._array.in_numpy for x in outcome.written or ()):
         _check_lazy_write(function, args[0])
     _prepare(trace, tracers, outcome, may_share)
@@ -72,7 +73,7 @@ def library_step(trace: Trace, function: Any, args: Sequence[Any], kwargs: Mappi
         returned = trace.tracer(trace.pending.add(element))
     if trace.is_open:
         sizes = [math.prod(trace.symbols.shape(x._array.dims)) for x in tracers]
-        trace.count(1 if is_element else max(sizes, default=2))
+        trace.count(Work(1 if is_element else max(sizes, default=2)))
     return returned
 
 

@@ -15,7 +15,7 @@ from kgen.frontend.scope.nodes import Leaf
 from kgen.frontend.scope.unwrapping import Unwrapper
 from kgen.frontend.tracing import errstate, sites, templates, tracers
 from kgen.frontend.tracing.arrays import Array
-from kgen.frontend.tracing.costs import INNER_TURN_COST, MOST_REPLAYED, TURN_COST
+from kgen.frontend.tracing.costs import INNER_TURN_COST, MOST_REPLAYED, TURN_COST, Work
 from kgen.frontend.tracing.interpreter import Interpreter
 from kgen.frontend.tracing.pending import Pending
 from kgen.frontend.tracing.plans import Build, Kernels, Ref, inputs_of
@@ -111,7 +111,7 @@ class Trace:
         """On numbers, of which some are symbols. A test's outcome is guarded."""
         symbols = self.symbols
         if self.is_open:
-            self.count(1)
+            self.count(Work(1))
         if not self.is_open or any(isinstance(x, Number) and x._trace is not self for x in given):
             return function(*map(self.plain, given))
         operands = [x._symbol if isinstance(x, Number) else symbols.constant(x) for x in given]
@@ -261,10 +261,10 @@ class Trace:
         """Before a flush. A loop's first turn is to have the kernels of the others."""
         self.pending.is_in_loop = self.pending.is_in_loop or self.sites.is_in_loop()
 
-    def count(self, elements: int, cost: int = 0, is_known: bool = False) -> None:
+    def count(self, work: Work, is_known: bool = False) -> None:
         """After each."""
         costs = self.costs
-        costs.add(elements, cost, is_known)
+        costs.add(work, is_known)
         if is_known and costs.operations % _REVIEWED_EVERY:
             return
         if len(self._arrays) > self._most_arrays:

@@ -216,6 +216,12 @@ class Intercepted(Proxy):
     def __getitem__(self, key: Any) -> Any:
         return self._trace.apply(self._target.__getitem__, (key,), {})
 
+    def __or__(self, other: Any) -> Any:
+        return self._target | self._trace.plain(other)
+
+    def __ror__(self, other: Any) -> Any:
+        return other | self._target
+
     def __instancecheck__(self, value: Any) -> bool:
         return isinstance(value, self._target)
 

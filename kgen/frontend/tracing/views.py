@@ -14,6 +14,8 @@ from kgen.frontend.tracing.trace import Trace
 from kgen.frontend.tracing.tracers import Number, is_tracer
 from kgen.ir.tensor import Tensor
 
+_MOST_NESTED = 64  # views of views, before NumPy makes one, which is then a root of its own
+
 
 def viewing(
     trace: Trace, results: Sequence[Lowered], make: Any, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
@@ -51,6 +53,8 @@ def _view(views: Sequence[Any], is_read_only: bool, make: Any, trace: Trace, fou
         array = found[0].viewed(*view)
         array.is_read_only |= is_read_only
         made.append(trace.tracer(array))
+        if array.view and array.view.depth >= _MOST_NESTED:
+            trace.pending.realise(array)
     return make(made) if make else made[0]
 
 

@@ -19,6 +19,7 @@ from kgen.frontend.tracing.pending import Write
 from kgen.frontend.tracing.trace import Trace
 from kgen.ir import dtypes, sections
 from kgen.ir.sections import Section
+from kgen.ir.symbols import Dims
 from kgen.ir.tensor import Tensor
 from kgen.runtime import arrays
 from kgen.spec.model import Elemwise
@@ -86,11 +87,24 @@ def assignment(
     else:
         selection = indexing.select(array, key)
         new = ufuncs.fitted(array.dtype, selection.dims, given, trace.symbols)
-        _check_memory(trace, found[0])
+        _check_axes(function, value, given, selection.dims)
         name = "incr_mesh_indexing" if function == np.add.at else "set_mesh_indexing"
-        return partial(meshes.scatter, name, selection, new), new.broadcast_to(selection.dims)
+        return partial(_scatter, name, selection, new), new.broadcast_to(selection.dims)
+    _check_axes(function, value, given, part.dims)
     new = new.copied()
     return partial(write, [_update(0, found[0], part, new)]), new
+
+
+def _check_axes(function: Any, value: Any, given: values.Operand, dims: Dims) -> None:
+    """Only an array that is assigned may have more axes than its place."""
+    if (function == np.add.at or type(value) in (list, tuple)) and len(getattr(given, "dims", ())) > len(dims):
+        raise NoKernelError("its value has too many axes")
+
+
+def _scatter(name: str, selection: indexing.Selection, value: Tensor, trace: Trace, found: list[Array]) -> None:
+    operands = meshes.scatter_operands(selection, value, trace, found)  # they keep what a flush would let go of
+    _check_memory(trace, found[0])
+    meshes.scatter(name, selection, operands, trace)
 
 
 def _update(place: int, array: Array, old: Tensor, new: Tensor) -> Update:

@@ -3,6 +3,7 @@
 // Each thread goes through a band of the outermost axis in slabs. A slab's results wait in a buffer until the next
 // slab has read the old values. The rows at a band's two ends, which other bands read, wait until all are done.
 #include <stdlib.h>
+#include <string.h>
 
 #include "layout.h"
 #include "pool.h"
