@@ -2,14 +2,15 @@
 
 import shlex
 import threading
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property, lru_cache, partial
 from typing import Any
 
 from kgen import manifest
 from kgen.ir.dtypes import DType
-from kgen.runtime import native, usage
+from kgen.runtime import native, threads, usage
 from kgen.runtime.arrays import dtype_of
 from kgen.schedule.kernels import Kernel
 from kgen.spec import catalog as catalogs
@@ -68,11 +69,37 @@ class Library:
         self, kernel: Kernel, inputs: Iterable[Conversion], outputs: Iterable[Conversion], axes: int | None = None
     ) -> native.Binding:
         """`axes` is given for a fold, with a bit for each axis of B."""
-        if self._runtime is None:
-            self._load_with_runtime(kernel)
+        self.preload([kernel])
         operands = [(given, self._converter(dtype_of(given.dtype), wanted)) for given, wanted in inputs]
         operands += [(given, self._converter(made, dtype_of(given.dtype))) for given, made in outputs]
         return native.Binding(self.address(kernel), operands, axes)
+
+    def preload(self, kernels: Iterable[Kernel]) -> None:
+        """Compiles them and the runtime side by side. Another thread's failure shows when that kernel is asked for."""
+        jobs = deque(partial(self.address, x) for x in dict.fromkeys(kernels) if x not in self._addresses)
+        if self._runtime is None:
+            jobs.insert(1, partial(getattr, self, "runtime"))
+
+        def work() -> None:
+            with suppress(IndexError):  # none is left
+                while True:
+                    jobs.popleft()()
+
+        def help_out() -> None:
+            with suppress(Exception):
+                work()
+
+        count = min(len(jobs), max(2, threads.get_num_threads())) - 1
+        helpers = [threading.Thread(target=help_out, name="kgen-build", daemon=True) for _ in range(count)]
+        with suppress(RuntimeError):  # no thread can be started
+            for helper in helpers:
+                helper.start()
+        try:
+            work()
+        finally:
+            jobs.clear()
+        for helper in (x for x in helpers if x.ident):
+            helper.join()
 
     def address(self, kernel: Kernel) -> int:
         if kernel not in self._addresses:
@@ -165,19 +192,6 @@ class Library:
         specs = [text for file in self.catalog.files for text in (file.name, file.text)]
         return [sources.generator_fingerprint(), kernel.path, *specs]
 
-    def _load_with_runtime(self, kernel: Kernel) -> None:
-        """Compiles both side by side. A failure of the runtime shows when the caller asks for that."""
-
-        def try_runtime() -> None:
-            with suppress(Exception):
-                _ = self.runtime
-
-        helper = threading.Thread(target=try_runtime, name="kgen-build", daemon=True)
-        with suppress(RuntimeError):  # no thread can be started
-            helper.start()
-        self.address(kernel)
-        if helper.ident:
-            helper.join()
 
 
 @cache

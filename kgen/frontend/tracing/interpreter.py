@@ -26,7 +26,7 @@ from kgen.frontend.tracing.plans import (
 from kgen.function import Backend
 from kgen.ir.dtypes import DType
 from kgen.locks import delays_forks
-from kgen.runtime import device, guards, launch
+from kgen.runtime import device, guards, launch, views
 from kgen.runtime.executable import Executable, Repeat
 from kgen.runtime.recorder import Constant, Recorder, Value, now
 
@@ -82,10 +82,20 @@ class Interpreter:
         if (key := tuple(steps)) in self._seen:
             self._seen[key] = loop = self._seen[key] or Loop(tuple(loops.rolled(steps)), 1)
             return self._loop(loop)
+        self._preload(steps)
         if not self._recorder.is_repeatable and Kernels in (kinds := set(map(type, steps))) and Call not in kinds:
             self._seen = {} if len(self._seen) > _MOST_BODIES else self._seen
             self._seen[key] = None
         return self.run(loops.rolled(steps))
+
+    @delays_forks
+    def _preload(self, steps: Sequence[Step]) -> None:
+        library, new = self._recorder.library, [x for x in dict.fromkeys(steps) if type(x) is Kernels]
+        if new:
+            library.preload(x.kernel for step in new for x in views.bound(library, step.schedule, self._extents(step)))
+
+    def _extents(self, step: Kernels) -> tuple[int, ...]:
+        return tuple([now(self._numbers[symbol]) for symbol in step.extents])
 
     def run(self, steps: Sequence[Step]) -> None:
         for k, step in enumerate(steps):
@@ -117,7 +127,7 @@ class Interpreter:
     @delays_forks
     def _launch(self, step: Kernels, drops: Sequence[Any]) -> None:
         """What is dropped straight after can go as soon as its last kernel has run."""
-        recorder, extents = self._recorder, tuple([now(self._numbers[symbol]) for symbol in step.extents])
+        recorder, extents = self._recorder, self._extents(step)
         parameters = [self._operand(*each) for each in step.parameters]
         targets = {k: self._operand(target) for k, target in step.targets.items()}
         tables = list(map(self._operand, step.tables))

@@ -15,6 +15,7 @@ enum {
     RUN_PART = 128,            // so much of an outer run stays in the cache between picks
     LONG_ROW_BYTES = 128 << 10,
     STREAMED_ROW_BYTES = 512,
+    CACHED_TABLE_BYTES = 4 << 20,
 };
 
 typedef struct {
@@ -242,7 +243,11 @@ static void choose_split(mesh_call *call, int threads)
             call->split = d, longest = call->axis[d].extent;
     }
     const bool by_targets = call->kernel->writes && call->axis[call->split].index.data;
-    call->tasks = longest <= 1 || threads == 1 ? 1 : by_targets ? threads : 4 * threads;
+    // Threads that share out single elements each read all the indices, which pays only where those miss the cache.
+    const mesh_axis *split = &call->axis[call->split];
+    const bool is_cached = split->data_extent * kgen_max(split->data_stride, -split->data_stride) < CACHED_TABLE_BYTES;
+    const bool is_wasted = by_targets && is_cached && call->split == picked && call->axis[run].extent == 1;
+    call->tasks = longest <= 1 || threads == 1 || is_wasted ? 1 : by_targets ? threads : 4 * threads;
 }
 
 kgen_status kgen_mesh(const kgen_mesh_kernel *kernel, const kgen_array *data, const kgen_array *value,
