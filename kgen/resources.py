@@ -21,12 +21,12 @@ def read_text(*path: str) -> str:
 
 def files_under(folder: str) -> list[str]:
     """Relative paths with forward slashes, sorted."""
-    folders = (
-        (os.path.relpath(parent, folder).replace(os.sep, "/"), names)
-        for parent, _, names in os.walk(folder)
-        if not parent.endswith("__pycache__")
-    )
-    return sorted(name if parent == "." else f"{parent}/{name}" for parent, names in folders for name in names)
+    found = []
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if name != "__pycache__"]
+        place = os.path.relpath(parent, folder).replace(os.sep, "/")
+        found += [name if place == "." else f"{place}/{name}" for name in names]
+    return sorted(found)
 
 
 @cache

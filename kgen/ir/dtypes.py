@@ -1,6 +1,6 @@
 """The dtype table, its groups, and NumPy 2's promotion rules over it."""
 
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -78,6 +78,7 @@ WEAK: dict[type, DType] = {int: WEAK_INT, float: WEAK_FLOAT}
 GROUPS = {"signed": "i", "unsigned": "u", "int": "iu", "float": "f"}
 
 
+@lru_cache(256)
 def select(name: str) -> tuple[DType, ...]:
     """The dtypes meant by a group, a dtype's name in any letter case, or a NumPy alias."""
     key = name.strip().lower()

@@ -89,7 +89,7 @@ class Library:
             with suppress(Exception):
                 work()
 
-        count = min(len(jobs), max(2, threads.get_num_threads())) - 1
+        count = (min(len(jobs), max(2, threads.get_num_threads())) if len(jobs) > 2 else len(jobs)) - 1
         helpers = [threading.Thread(target=help_out, name="kgen-build", daemon=True) for _ in range(count)]
         with suppress(RuntimeError):  # no thread can be started
             for helper in helpers:
@@ -191,7 +191,6 @@ class Library:
         """What stands for the source that would be rendered."""
         specs = [text for file in self.catalog.files for text in (file.name, file.text)]
         return [sources.generator_fingerprint(), kernel.path, *specs]
-
 
 
 @cache

@@ -15,7 +15,7 @@ from kgen.schedule.kernels import Kernel
 Placement = tuple[int, ...]  # for each axis of an array, the axis of the kernel that it lies along, or 0
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Buffer:
     """An array that expressions read. It is in memory, unless the kernel that makes it is its only reader."""
 
@@ -53,8 +53,10 @@ class Step(NamedTuple):
     nodes: frozenset[int] = frozenset()  # of the graph, that it computes
 
 
-@dataclass(eq=False, frozen=True)
+@dataclass(eq=False, repr=False)
 class Schedule:
+    """Its results are those of its graph."""
+
     steps: list[Step]
     results: list[Buffer]
 

@@ -9,8 +9,10 @@ from kgen.ir.symbols import Dims
 from kgen.schedule.buffers import Buffer, Load, Placement, natural
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Folding:
+    """A fold of expressions."""
+
     op: tensor.Fold
     elements: Mapping[str, Node]  # for each field of its state
     nodes: frozenset[int]  # of the tensor graph, that it computes
@@ -25,7 +27,7 @@ class Folding:
         return self.elements.values()
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Store:
     """An expression that goes to memory. Its target has as many elements, in C order."""
 

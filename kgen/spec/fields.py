@@ -3,6 +3,7 @@
 import keyword
 import re
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from typing import Any, TypeVar
 
 from kgen.errors import SpecError, shorten, unknown
@@ -73,7 +74,12 @@ def several(value: object, limit: int) -> list[Any]:
 
 
 def dtype_list(value: object) -> tuple[DType, ...]:
-    chosen = {dtype for item in several(value, 100) for dtype in dtypes.select(text(item))}
+    return _selected(tuple(map(text, several(value, 100))))
+
+
+@lru_cache(64)
+def _selected(names: tuple[str, ...]) -> tuple[DType, ...]:
+    chosen = {dtype for name in names for dtype in dtypes.select(name)}
     return tuple(dtype for dtype in DTYPES.values() if dtype in chosen)
 
 

@@ -18,6 +18,8 @@ MAX_FILE_BYTES = 1 << 20
 _FOLD_KEYWORDS = {"axis", "keepdims", "dtype", "exclusive", "reverse"}
 _FOLD_NAMES = {"a", "b", "index", "count"}
 _TAKEN_OP_NAMES = {"elemwise", "reduce", "where", "dtype"}
+_FIELDS = {cls: [x for x in dataclasses.fields(cls) if x.name in fields.CHECKS] for cls in FAMILIES.values()}
+_KEYS = {cls: [x.name for x in own] for cls, own in _FIELDS.items()}
 
 
 class SpecFile(NamedTuple):
@@ -81,10 +83,6 @@ def _family(file: SpecFile, family: str, tables: object) -> Iterator[Spec]:
             raise error.at(op=place["table"]) from None
 
 
-def _keys(cls: type[Spec]) -> list[str]:
-    return [field.name for field in dataclasses.fields(cls) if field.name in fields.CHECKS]
-
-
 def _expand_modes(cls: type[Spec], name: str, table: Mapping[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
     """The name and keys of each op in a table. In a mode, what isn't a key is a `let`."""
     shared = {key: value for key, value in table.items() if key != "modes"}
@@ -96,10 +94,10 @@ def _expand_modes(cls: type[Spec], name: str, table: Mapping[str, Any]) -> Itera
         if not modes:
             raise SpecError("there are no modes; add one, or drop the key")
         for mode, entry in modes.items():
-            own = {key: value for key, value in entry.items() if key in _keys(cls)}
+            own = {key: value for key, value in entry.items() if key in _KEYS[cls]}
             let = {key: value for key, value in entry.items() if key not in own}
-            if let and "let" not in _keys(cls):
-                raise SpecError(unknown("key", next(iter(let)), _keys(cls)))
+            if let and "let" not in _KEYS[cls]:
+                raise SpecError(unknown("key", next(iter(let)), _KEYS[cls]))
             for source in (own, shared):
                 let = {**fields.table(source.get("let", {})), **let}
             yield mode, shared | own | ({"let": let} if let else {})
@@ -112,17 +110,16 @@ def _build(cls: type[Spec], name: str, keys: dict[str, Any], place: Mapping[str,
         raise SpecError(f"the name {name!r} has a meaning already; did you mean 'my_{name}'?")
     values: dict[str, Any] = {}
     for key, value in keys.items():
-        if key not in _keys(cls):
-            raise SpecError(unknown("key", key, [*_keys(cls), "modes"]), field=key)
+        if key not in _KEYS[cls]:
+            raise SpecError(unknown("key", key, [*_KEYS[cls], "modes"]), field=key)
         try:
             values[key] = fields.CHECKS[key](value)
         except SpecError as error:
             raise error.at(field=key) from None
     if issubclass(cls, Fold):
         _default_to_the_value(values)
-    for field in dataclasses.fields(cls):
-        required = field.default is field.default_factory is dataclasses.MISSING
-        if required and field.name not in (*values, "name"):
+    for field in _FIELDS[cls]:
+        if field.default is field.default_factory is dataclasses.MISSING and field.name not in values:
             raise SpecError("this key is missing", field=field.name)
     spec = cls(name=name, **place, **values)
     if isinstance(spec, Computation):

@@ -1,6 +1,6 @@
 """Specs: one frozen record for each op. docs/specs.md says what the fields mean."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
@@ -24,6 +24,10 @@ class ByDType(Generic[T]):
         matches = [entry for entry in self.entries if dtype in entry[0]]
         return min(matches, key=lambda entry: len(entry[0]))[1] if matches else None
 
+    def items(self) -> Iterable[tuple[DType, T]]:
+        widest_first = sorted(self.entries, key=lambda entry: len(entry[0]))[::-1]
+        return {dtype: value for chosen, value in widest_first for dtype in chosen}.items()
+
     def __getitem__(self, dtype: DType) -> T:
         value = self.get(dtype)
         if value is None:
@@ -46,6 +50,8 @@ class Shape(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Spec:
+    """An op of any family."""
+
     family: ClassVar[str]
 
     name: str
@@ -79,6 +85,8 @@ class Computation(Spec):
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Elemwise(Computation):
+    """One expression for each output."""
+
     family = "elemwise"
 
     expr: tuple[Expression, ...]
@@ -101,6 +109,8 @@ class Fold(Computation):
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Reduce(Fold):
+    """It writes the last state."""
+
     family = "reduce"
 
     empty: str = "init"
@@ -122,6 +132,8 @@ class Diag(Spec):
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Mesh(Spec):
+    """It indexes each axis on its own."""
+
     family = "mesh"
 
     action: str

@@ -12,7 +12,8 @@ from scipy import special
 
 import kgen
 from kgen import ops
-from kgen.frontend.numpy import ufuncs
+from kgen.frontend.numpy import folds, ufuncs
+from kgen.spec import catalog
 
 VIEWS = [(1, 1, 1), (3, 2, 1), (70, 10, 1), (5, 16, 1), (3, 33, 1), (9, 1100, 1), (2, 7, 3), (2, 99, 5), (2, 9, 300)]
 VIEWS += [(700, 777, 1), (1, 1025, 20), (1, 140_001, 1), (0, 5, 1)]
@@ -162,7 +163,8 @@ def test_a_repeated_subexpression_is_computed_once():
     assert kgen.source(layers.layer_norm, x, x[0], x[0]).count("// ---- Pass") == 2
 
 
-UFUNCS = [getattr(np._core.umath, name, None) or getattr(special, name) for name in ufuncs.table()]
+NAMES = ufuncs.table(catalog.builtin()) | ufuncs.table(folds.numpy_specs())
+UFUNCS = [getattr(np._core.umath, name, None) or getattr(special, name) for name in NAMES]
 
 
 @pytest.mark.parametrize("dtype", ["bool", "int8", "uint16", "int64", "float16", "float32", "float64"])

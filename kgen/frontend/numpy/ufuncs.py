@@ -14,10 +14,11 @@ import numpy as np
 from kgen.frontend.numpy import folds, values
 from kgen.frontend.numpy.values import Check, NoKernelError, Operand, Scalar, dtype_of, pinned
 from kgen.ir import dtypes, tensor
-from kgen.ir.dtypes import BFLOAT16, BOOL, DTYPES, FLOAT16, DType
+from kgen.ir.dtypes import BFLOAT16, BOOL, FLOAT16, DType
 from kgen.ir.symbols import Dims, Symbols
 from kgen.ir.tensor import Tensor
 from kgen.spec import catalog
+from kgen.spec.catalog import Catalog
 from kgen.spec.model import Elemwise
 from kgen.spec.programs import program_of
 
@@ -26,19 +27,23 @@ _HOMES = ("numpy._core.umath", "scipy.special")  # another library's ufunc may h
 
 
 @cache
-def table() -> dict[str, dict[DType, Elemwise]]:
+def table(specs: Catalog) -> dict[str, dict[DType, Elemwise]]:
     """For each ufunc's name, the op for each dtype that it takes its operands in."""
     found: dict[str, dict[DType, Elemwise]] = {}
-    for spec in (spec for spec in (*catalog.builtin(), *folds.numpy_specs()) if isinstance(spec, Elemwise)):
-        for dtype in DTYPES.values():
-            for name in spec.ufuncs.get(dtype) or ():
+    for spec in (spec for spec in specs if isinstance(spec, Elemwise)):
+        for dtype, names in spec.ufuncs.items():
+            for name in names:
                 found.setdefault(name, {})[dtype] = spec
     return found
 
 
+def _specs_for(name: str) -> dict[DType, Elemwise]:
+    return table(catalog.builtin()).get(name) or table(folds.numpy_specs()).get(name, {})
+
+
 def apply(symbols: Symbols, ufunc: np.ufunc, given: Sequence[Any], dtype: Any = None) -> Tensor:
     name = ufunc.__name__
-    if name not in table() or ufunc not in (getattr(modules.get(home), name, None) for home in _HOMES):
+    if not _specs_for(name) or ufunc not in (getattr(modules.get(home), name, None) for home in _HOMES):
         raise NoKernelError(f"kgen has no kernel for {name}")
     operands = values.operands(symbols, given)
     *taken, made = _loop(ufunc, tuple(map(values.kind_of, operands)), None if dtype is None else dtype_of(dtype))
@@ -52,7 +57,7 @@ def apply(symbols: Symbols, ufunc: np.ufunc, given: Sequence[Any], dtype: Any = 
 
 @cache
 def _op(name: str, *taken: DType) -> tensor.Map:
-    spec = table()[name].get(taken[0])
+    spec = _specs_for(name).get(taken[0])
     if not spec or not (computed := spec.resolve(dtypes.promote(*taken))):
         raise NoKernelError(f"kgen has no kernel for {name} of {taken[0]}")
     stored = taken if len(set(taken)) > 1 else ()  # as where int64 is compared with uint64

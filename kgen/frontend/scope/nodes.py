@@ -38,7 +38,7 @@ class Kind(Enum):
 MUTABLE = (Kind.LIST, Kind.DICT, Kind.CELL, Kind.INSTANCE, Kind.CLASS, Kind.NAMESPACE)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Node:
     kind: Kind
     source: Any  # a `Value`; or the object, where a guard has fixed that
@@ -59,7 +59,7 @@ class Leaf(NamedTuple):
     is_out: bool = False
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Scope:
     """All that one call can get at, and what follows from that."""
 

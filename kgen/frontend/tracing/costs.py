@@ -31,8 +31,10 @@ class Work(NamedTuple):
         return cls(elements, cost, elements * (_PASS + _SLICED * is_sliced + costly))
 
 
-@dataclass(slots=True)
+@dataclass(eq=False, repr=False)
 class Costs:
+    """Of a trace so far."""
+
     operations: int = 0
     pending_cost: int = 0
     _gain: float = 0.0

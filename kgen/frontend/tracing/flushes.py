@@ -8,14 +8,15 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from kgen.frontend.tracing import stages
 from kgen.frontend.tracing.plans import Build, Call, Drop, Ref, Step
 from kgen.frontend.tracing.report import Event
 from kgen.frontend.tracing.stages import Staged, Stager, Target
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Flush:
+    """New arrays, and writes that come after them."""
+
     results: Sequence[Target]
     targets: Sequence[Target]
     stager: Callable[[], Stager]
@@ -41,7 +42,7 @@ def lowered(queue: Sequence[Entry], observe: Observer, *, observes_all: bool) ->
                 dead.pop(target.variable, None)
             needed = tuple([k for k, x in enumerate(entry.results) if x.variable not in dead])
             if is_new := needed not in entry.staged:
-                entry.staged[needed] = stages.stage(entry.stager(), [entry.results[k] for k in needed], entry.targets)
+                entry.staged[needed] = _staged(entry.stager(), [entry.results[k] for k in needed], entry.targets)
             for result in entry.results:
                 if result.variable in dead:
                     steps[dead.pop(result.variable)] = None
@@ -58,6 +59,18 @@ def lowered(queue: Sequence[Entry], observe: Observer, *, observes_all: bool) ->
     for each in reversed(seen):
         observe(each)
     return [step for step in reversed(steps) if step is not None]
+
+
+def _staged(stager: Stager, results: Sequence[Target], targets: Sequence[Target]) -> Staged:
+    is_plain = all(x.tensor.is_plain and not x.part for x in (*results, *targets))
+    if is_plain and {x.variable for x in results}.isdisjoint(x.variable for x in targets):
+        stager.launch(results, targets)
+    else:
+        from kgen.frontend.tracing.regions import Stages
+
+        stager.options = stager.options._replace(stencils=True)
+        Stages(stager).run(results, targets)
+    return stager.staged()
 
 
 def _variables_in(template: Any) -> Iterator[int]:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kgen.frontend.numpy import dispatch, ops
+from kgen.frontend.numpy import dispatch
 from kgen.frontend.numpy.dispatch import Lowered, Method
 from kgen.frontend.numpy.values import NoKernelError, Scalar
 from kgen.frontend.tracing import checks, meshes, sites, templates, views, writes
@@ -52,6 +52,8 @@ def recipe(trace: Trace, function: Any, args: Sequence[Any], kwargs: Mapping[str
         raise NoKernelError("it writes to an array from elsewhere")
     make: Any
     if isinstance(function, Function):
+        from kgen.frontend.numpy import ops
+
         results = [Lowered(x) for x in ops.apply(trace.symbols, function, operands)]
         make = tuple if len(results) > 1 else None
     else:

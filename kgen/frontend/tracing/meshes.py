@@ -9,7 +9,6 @@ import numpy as np
 
 from kgen.frontend.numpy import indexing, ufuncs, values
 from kgen.frontend.numpy.indexing import Selection
-from kgen.frontend.ops.mesh import GatherOp, ScatterOp
 from kgen.frontend.tracing import checks, steps
 from kgen.frontend.tracing.arrays import Array, new_array
 from kgen.frontend.tracing.plans import Ref
@@ -43,7 +42,7 @@ def gather(selection: Selection, trace: Trace, found: Sequence[Array]) -> Any:
     return trace.tracer(result)
 
 
-def _gather(op: GatherOp, axis: int, shape: Sequence[int], table: Any, index: Any) -> Any:
+def _gather(op: Any, axis: int, shape: Sequence[int], table: Any, index: Any) -> Any:
     rows = op(table, {axis: index}, None)
     return rows if rows.shape == shape else rows.reshape(shape)
 
@@ -73,7 +72,7 @@ def scatter(name: str, selection: Selection, arrays: Sequence[Array], trace: Tra
     trace.pending.run()
 
 
-def _scatter(op: ScatterOp, first: int, count: int, table: Any, index: Any, value: Any) -> None:
+def _scatter(op: Any, first: int, count: int, table: Any, index: Any, value: Any) -> None:
     if count == 1:
         op(table, value, {first: index})
         return
@@ -87,6 +86,8 @@ def _scatter(op: ScatterOp, first: int, count: int, table: Any, index: Any, valu
 
 @cache
 def _op(library: Library, name: str) -> Any:
+    from kgen.frontend.ops.mesh import GatherOp, ScatterOp
+
     spec: Any = catalog.builtin().specs[name]
     return (GatherOp if spec.action == "get" else ScatterOp)(library, spec)
 

@@ -54,8 +54,10 @@ class Operand(NamedTuple):
         return type(self.source), self.source if isinstance(self.source, int) else id(self.source), *self[1:]
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Kernels:
+    """The launches of one graph."""
+
     graph: Graph
     options: Options
     extents: Sequence[int]  # symbols
@@ -74,8 +76,10 @@ class Kernels:
         return [Operand(x.source) for x, _ in self.parameters if x.number == -1]
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Allocate:
+    """An array that later steps fill."""
+
     result: Ref
     shape: Extents
     dtype: np.dtype
@@ -83,7 +87,7 @@ class Allocate:
     beside: Ref | None
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Call:
     """A library step, a view, or any other work that is no kernel."""
 

@@ -10,8 +10,6 @@ import numpy as np
 
 from kgen.frontend.numpy import dispatch, effects, views
 from kgen.frontend.numpy.effects import Effects
-from kgen.frontend.ops.diag import DiagOp
-from kgen.frontend.ops.mesh import GatherOp, ScatterOp
 from kgen.frontend.scope import libraries
 from kgen.frontend.tracing import keys, sites, templates
 from kgen.frontend.tracing.arrays import Array, new_array
@@ -23,6 +21,7 @@ from kgen.frontend.tracing.trace import Trace
 from kgen.frontend.tracing.tracers import Intercepted, Number, Proxy, is_tracer
 from kgen.function import Function
 from kgen.runtime import arrays, device
+from kgen.spec.model import Diag, Mesh
 
 _GIVE_VIEWS = ("atleast_", "broadcast_arrays", "diag", "imag", "mT", "real", "unstack")  # and those that are probed
 
@@ -35,7 +34,7 @@ def library_step(trace: Trace, function: Any, args: Sequence[Any], kwargs: Mappi
     is_basic = function in (operator.getitem, operator.setitem) and keys.is_basic(args[1])
     is_element = is_basic and keys.picks_element(args[0], args[1])
     is_slice = is_basic and not is_element and function is operator.getitem
-    is_kernel = isinstance(function, GatherOp | ScatterOp | DiagOp) and is_tracer(args[0]) and not trace.backend
+    is_kernel = isinstance(getattr(function, "spec", None), Mesh | Diag) and is_tracer(args[0]) and not trace.backend
     is_listed = bool(reason and tracers) and not is_slice and not is_kernel
     if not trace.on_host and tracers and libraries.is_third_party(function):  # it may well be NumPy code
         trace.forbid_replay(f"kgen cannot see into {name}")
