@@ -76,7 +76,10 @@ class Library:
 
     def preload(self, kernels: Iterable[Kernel]) -> None:
         """Compiles them and the runtime side by side. Another thread's failure shows when that kernel is asked for."""
-        jobs = deque(partial(self.address, x) for x in dict.fromkeys(kernels) if x not in self._addresses)
+        missing = [kernel for kernel in dict.fromkeys(kernels) if kernel not in self._addresses]
+        for kernel in missing:
+            self.note(kernel)  # only this thread may hold that file's lock already
+        jobs = deque(partial(self._load, kernel) for kernel in missing)
         if self._runtime is None:
             jobs.insert(1, partial(getattr, self, "runtime"))
 
@@ -104,10 +107,13 @@ class Library:
     def address(self, kernel: Kernel) -> int:
         if kernel not in self._addresses:
             self.note(kernel)
-            with self._explaining(kernel):
-                binary = self.binary(kernel).load(self.folder) if self._own_sources(kernel) else self._rendered(kernel)
-            self._addresses[kernel] = binary.descriptor(kernel.symbol)
+            self._load(kernel)
         return self._addresses[kernel]
+
+    def _load(self, kernel: Kernel) -> None:
+        with self._explaining(kernel):
+            binary = self.binary(kernel).load(self.folder) if self._own_sources(kernel) else self._rendered(kernel)
+        self._addresses[kernel] = binary.descriptor(kernel.symbol)
 
     def binary(self, kernel: Kernel) -> native.Binary:
         return native.Binary(kernel.name, self.sources(kernel), [Unit([kernel.path])])
