@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from fractions import Fraction
 from itertools import pairwise, product
 from typing import NamedTuple
 
@@ -59,6 +60,7 @@ class _Demand(NamedTuple):
     owner: Owner
     part: Section
     need: _Need
+    share: Fraction = Fraction(1)  # of the section, that lies within the pieces that it has been passed on to
 
 
 def owners(results: Sequence[Tensor], written: Sequence[Owner]) -> list[Owner]:
@@ -73,7 +75,7 @@ def owners(results: Sequence[Tensor], written: Sequence[Owner]) -> list[Owner]:
         own = {demand for demand in asked.pop(tensor, ()) if 0 not in demand.part.shape}
         if tensor in wanted or _must_store(tensor, own, costs[tensor], tensor in joins):
             found.append(Owner(tensor))
-            for owner, part, need in own:
+            for owner, part, need, _ in own:
                 if need is _Need.TABLE or part.axes(tensor.shape) is None:
                     owner.sliced.add(tensor)
             own = {_Demand(found[-1], sections.whole(tensor.shape), _Need.ANY)} if 0 not in tensor.shape else set()
@@ -97,9 +99,9 @@ def _must_store(tensor: Tensor, own: set[_Demand], cost: int, has_joins: bool) -
         return True
     if op in BARRIERS:
         return len({demand.owner for demand in own}) > 1 or any(x.part.axes(tensor.shape) is None for x in own)
-    parts, size = {demand.part for demand in own}, math.prod(tensor.shape)
+    parts, size = {(demand.part, demand.share) for demand in own}, math.prod(tensor.shape)
     copies = max(Counter(owner for owner, _ in {demand[:2] for demand in own}).values()) - 1  # in one kernel
-    elements = [math.prod(part.unrepeated().shape) for part in parts]
+    elements = [math.prod(part.unrepeated().shape) * share for part, share in parts]
     again = min(copies, sum(elements) // max(1, size))  # of each element
     is_costly = again * cost > WORTH_STORING or copies * cost > MOST_REPEATED
     return is_costly or max(elements) > size or (has_joins and (again > 0 or any(x.owner.is_full for x in own)))
@@ -107,7 +109,7 @@ def _must_store(tensor: Tensor, own: set[_Demand], cost: int, has_joins: bool) -
 
 def _can_split(joined: Tensor, own: Iterable[_Demand]) -> bool:
     found: dict[Owner, set[tuple[int, int]]] = {}
-    for owner, part, _ in own:
+    for owner, part, *_ in own:
         if (seams := demands.seams(joined, part)) is None:
             return False
         found.setdefault(owner, set(owner.seams)).update(seams)
@@ -122,13 +124,14 @@ def _regions(seams: Iterable[tuple[int, int]]) -> int:
 
 
 def _passed_on(tensor: Tensor, demand: _Demand) -> list[tuple[Tensor, _Demand]]:
-    owner, part, need = demand
+    owner, part, need, share = demand
     if tensor.op == "concatenate":
         owner.seams |= demands.seams(tensor, part) or set()
         need = _Need.PIECE if tensor is not owner.tensor and _regions(owner.seams) > MOST_VARIANTS else need
-        return [(piece, _Demand(owner, own, need)) for piece, own in demands.pieces(tensor, part)]
+        share /= tensor.shape[axis := tensor.attribute]
+        return [(x, _Demand(owner, own, need, share * x.shape[axis])) for x, own in demands.pieces(tensor, part)]
     need = _Need.FOLDED if tensor.op in BARRIERS else need
-    passed = [(arg, _Demand(owner, own, need)) for arg, own in demands.arguments(tensor, part)]
+    passed = [(arg, _Demand(owner, own, need, share)) for arg, own in demands.arguments(tensor, part)]
     if tensor.op == "gather":
         owner.gathers, table = True, tensor.args[0]
         passed.append((table, _Demand(owner, sections.whole(table.shape), _Need.TABLE)))
