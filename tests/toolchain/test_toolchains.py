@@ -18,7 +18,7 @@ from kgen.toolchain import compiler, isa
 
 pytestmark = pytest.mark.toolchains
 
-SKELETON_TESTS = ["axis", "indexing", "user_specs", "fuzz", "fuse", "array_programs"]
+SKELETON_TESTS = ["axis", "indexing", "user_specs", "fuzz", "fuse"]
 KERNEL_TESTS = ["elemwise", "hard_cases", "accuracy", *SKELETON_TESTS]
 
 
@@ -54,16 +54,20 @@ def test_avx512_kernels_compile_whatever_this_cpu_has(generated_ops, pytestconfi
     assert "".join(ThreadPoolExecutor(os.cpu_count()).map(errors, chosen))[:3000] == ""
 
 
-def test_address_and_undefined_behaviour_sanitizers(sample):
+def sanitized():
     """NumPy takes each array from malloc at its exact size, so the sanitizer sees a byte too many."""
-    run_tests(
-        SKELETON_TESTS,
-        "-s",
-        *(["--one-in=16", "--fuzz-cases=200"] if sample else []),
-        CC="gcc -fsanitize=address,undefined -fno-sanitize-recover=all",
-        LD_PRELOAD=library("libasan.so"),
-        ASAN_OPTIONS="detect_leaks=0",
-    )
+    command = "gcc -fsanitize=address,undefined -fno-sanitize-recover=all"
+    return {"CC": command, "LD_PRELOAD": library("libasan.so"), "ASAN_OPTIONS": "detect_leaks=0"}
+
+
+def test_address_and_undefined_behaviour_sanitizers(sample):
+    run_tests(SKELETON_TESTS, "-s", *(["--one-in=16", "--fuzz-cases=200"] if sample else []), **sanitized())
+
+
+@pytest.mark.parametrize("settings", [sanitized, lambda: {"CC": "clang-19", "KGEN_ISA": "baseline"}])
+def test_stencils_and_gathers(sample, settings):
+    chosen = ["--one-in=2", "--programs=4", "-k", "in_place or lookup or all_kernels"] if sample else []
+    run_tests(["array_programs"], "-s", *chosen, **settings())
 
 
 def test_the_address_sanitizer_sees_a_kernels_overrun():
