@@ -1,9 +1,9 @@
-"""`kgen.load`, `kgen.fuse`, `kgen.explain` and `kgen.source`."""
+"""`kgen.load`, `kgen.fuse`, `kgen.vjp`, `kgen.grad`, `kgen.explain` and `kgen.source`."""
 
 import inspect
 import os
-from collections.abc import Callable, Iterable
-from functools import partial
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, partial
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +11,7 @@ from kgen.errors import shorten, unknown
 from kgen.locks import delays_forks
 from kgen.package import Package
 from kgen.runtime.arrays import dtype_of
+from kgen.runtime.library import library_of
 from kgen.schedule.kernels import TARGETS
 from kgen.spec import loader
 
@@ -45,6 +46,29 @@ def fuse(function: Callable[..., Any] | None = None, *, strict: bool = False) ->
     return partial(fuse, strict=strict) if function is None else Fused(function, strict=strict)
 
 
+def vjp(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> tuple[Any, Callable[..., tuple[Any, ...]]]:
+    """The result of a call of an op or a function of NumPy code, and its pullback.
+
+    That takes the result's gradient, and gives one for each positional argument: None where that is no float array.
+    """
+    return _gradients().vjp(function, args, kwargs)  # type: ignore[no-any-return]
+
+
+def grad(function: Callable[..., Any], argnums: int | Sequence[int] = 0) -> Callable[..., Any]:
+    """The gradient of a function whose result is one number: by one argument, or as a tuple by several."""
+    if not callable(function):
+        raise TypeError(f"grad: expected a function, not {shorten(function)}")
+    return _gradients().Gradient(function, argnums)  # type: ignore[no-any-return]
+
+
+@cache
+@delays_forks
+def _gradients() -> ModuleType:
+    from kgen.gradients import api
+
+    return api
+
+
 @delays_forks
 def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> "Report":
     """What a call of a fused function does: print it. The call is made on copies, so the arguments stay as they are."""
@@ -53,6 +77,8 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> "Repo
 
     if inspect.ismethod(function):
         return explain(function.__func__, function.__self__, *args, **kwargs)
+    if hasattr(type(function), "rehearsed"):  # a gradient or a pullback
+        return function.rehearsed(args, kwargs)  # type: ignore[attr-defined, no-any-return]
     return rehearse(function if isinstance(function, Fused) else Fused(function), args, kwargs)
 
 
@@ -69,8 +95,11 @@ def source(op: Callable[..., Any], /, *args: Any, target: str = "c", **kwargs: A
         raise ValueError(f"source: {unknown('target', target, TARGETS)}")
     if inspect.ismethod(op):
         return source(op.__func__, op.__self__, *args, target=target, **kwargs)
-    if isinstance(op, Fused):
-        launched, library = rehearse(op, args, kwargs, needs_values=False).launched, op.library
+    if isinstance(op, Fused) or hasattr(type(op), "rehearsed"):
+        report = (
+            rehearse(op, args, kwargs, needs_values=False) if isinstance(op, Fused) else explain(op, *args, **kwargs)
+        )
+        launched, library = report.launched, op.library if isinstance(op, Fused) else library_of((), None)
         kernels = (kernel if target == "c" else library.on_device(kernel, memory) for kernel, memory in launched)
         return "\n".join(
             library.sources(kernel)[kernel.path] for kernel in {each.name: each for each in kernels}.values()

@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, suppress
+from itertools import count
 from sys import modules
 from typing import Any, Protocol
+from weakref import WeakValueDictionary
 
 from numpy import ndarray
 
@@ -12,7 +14,7 @@ from kgen.runtime import executable, tensors
 from kgen.runtime.executable import Executable
 from kgen.runtime.library import Library
 from kgen.runtime.native import MISS
-from kgen.runtime.recorder import Recorder, now
+from kgen.runtime.recorder import Recorder, Value, now
 from kgen.toolchain.errors import BuildError
 
 _MOST_RECENT = 8  # executables that C tries in turn, before Python looks for others
@@ -45,6 +47,16 @@ class Backend(Protocol):
 
 _backends: dict[tuple[str, str], Callable[[], Backend]] = {}
 
+handled: "WeakValueDictionary[str, Any]" = WeakValueDictionary()
+_numbers = count()
+torch_hooks: dict[str, Callable[..., Any]] = {}  # "autograd" and "compiled" each take a function and its operands
+
+
+def new_handle(owner: object) -> str:
+    """What stands for a function or a package in torch.compile's graphs."""
+    handled[handle := str(next(_numbers))] = owner
+    return handle
+
 
 def register_backend(module: str, array_class: str, load: Callable[[], Backend]) -> None:
     _backends[module, array_class] = load
@@ -60,15 +72,17 @@ def backend_of(value: Any) -> Backend | None:
 class Function:
     """Takes its operands in order. A subclass says how a call is made in full."""
 
+    detaches = False  # it takes tensors that require grad as it does others
+
     def __init__(self, name: str, library: Library) -> None:
-        self.name, self.library = name, library
+        self.name, self.library, self.handle = name, library, new_handle(self)
         self._recent: tuple[Executable, ...] = ()
         self._kept: dict[tuple[object, ...], tuple[Executable, ...]] = {}
         self._run_first: Callable[[Any, Any], Any] = executable.run_first
 
     def __call__(self, *operands: Any) -> Any:
         if "torch._dynamo" in modules and tensors.is_compiling():
-            return tensors.uncompiled(self.__call__, *operands)
+            return torch_hooks["compiled"](self.handle, *operands)
         result = self._run_first(self._recent, operands)
         return self._look_further(operands) if result is MISS else result
 
@@ -83,10 +97,26 @@ class Function:
                 self._recent = (candidate, *self._recent[: _MOST_RECENT - 1])
                 return result
         recorder = Recorder(self.name, self.library, operands)
-        result = self.call_in_full(recorder)
+        try:
+            result = self._through_autograd(recorder) or self.call_in_full(recorder)
+        except tensors.RequiresGradError:  # one in a container, or a global
+            if self.detaches:
+                raise
+            return torch_hooks["autograd"](self, *operands)
         if made := recorder.executable(result):
             self._keep(key, made, needs_speed=bool(recorder.addresses))
         return now(result)
+
+    def _through_autograd(self, recorder: Recorder) -> Value | None:
+        """If an operand requires grad."""
+        found = [x for x in recorder.arguments if tensors.is_tensor(x.now) and tensors.needs_grad(x.now)]
+        if not found or self.detaches or any(hasattr(type(x.now), "__kgen_call__") for x in recorder.arguments):
+            return None
+        recorder.same_type(found[0])
+        recorder.same(recorder.attribute(found[0], "requires_grad"))
+        recorder.same(recorder.call(modules["torch"].is_grad_enabled))
+        recorder.commit()
+        return recorder.call(torch_hooks["autograd"], self, *recorder.arguments)
 
     @delays_forks
     def _keep(self, key: tuple[object, ...], made: Executable, needs_speed: bool) -> None:

@@ -46,18 +46,16 @@ def module_of(file: SpecFile) -> Module:
 
     name = cache.name_for("module", ".py", sources.generator_fingerprint(), file.text)
     module = Module(os.path.splitext(file.name)[0])
-    names = vars(module)
-    names.update(_ops=Package(library), _file=file)
+    names: dict[str, Any] = {"_ops": Package(library), "_file": file}  # torch.compile would import a `__name__`
     exec(cache.fetch(name, render, lambda path, text: compile(text, path, "exec")), names)
-    for op in names["__all__"]:
-        names[op] = _picklable(names[op], module)
+    vars(module).update(names, **{op: _picklable(names[op], module) for op in names["__all__"]})
     return module
 
 
 def _picklable(plain: Callable[..., Any], module: Module) -> Function:
     function = Function(plain)
     functools.update_wrapper(function, plain)
-    function._module = module
+    function._module, function.__module__ = module, module.__name__
     return function
 
 

@@ -1,13 +1,17 @@
 """What an `ops` module stands on. Generated packages import it, so it stays as they expect it."""
 
 import os
+import sys
 import tomllib
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from kgen import manifest
 from kgen.errors import shorten, unknown
+from kgen.function import new_handle, torch_hooks
 from kgen.locks import delays_forks
+from kgen.runtime import tensors
 from kgen.runtime.library import Library, builtin, library_of
 from kgen.schedule.kernels import Kernel
 from kgen.spec import loader
@@ -22,10 +26,20 @@ class Package(dict[str, Any]):
     """
 
     def __init__(self, library: Library) -> None:
-        self.library = library
+        self.library, self.handle = library, new_handle(self)
+
+    def __missing__(self, name: str) -> Any:
+        if "torch._dynamo" in sys.modules and tensors.is_compiling():  # which cannot follow the making of an op
+            return partial(torch_hooks["compiled"], (self.handle, name))
+        return self._made(name)
+
+    def resolved(self, name: str, operands: Sequence[Any]) -> tuple[Any, Sequence[Any]]:
+        """The op that a call comes to, and its operands."""
+        call = (self.get(name) or self._made(name)).__self__
+        return call.resolve(*operands) if isinstance(call, _ByMode) else (call, operands)
 
     @delays_forks
-    def __missing__(self, name: str) -> Any:
+    def _made(self, name: str) -> Any:
         by_mode = {"elemwise": _ElemwiseByMode, "reduce": _ReduceByMode}.get(name)
         call = by_mode(self.library) if by_mode else op_of(self.library, self.library.catalog.specs[name])
         return self.setdefault(name, call.__call__)
@@ -52,7 +66,18 @@ def fused(function: Callable[..., Any], module_file: str) -> Callable[..., Any]:
     """The same function, running the kernels of the package in which `module_file` lies."""
     from kgen.frontend.fused import Fused
 
-    return Fused(function, os.path.dirname(os.path.abspath(module_file)))
+    return Fused(function, os.path.dirname(os.path.abspath(module_file)) if module_file else None)
+
+
+def pullback(module_file: str) -> Callable[[Callable[..., Any]], Any]:
+    """A decorator for an op's `_vjp`. Its kernels are those of the C function, so their text has no docstring."""
+
+    def decorate(function: Callable[..., Any]) -> Any:
+        made: Any = fused(function, module_file)
+        made.options = made.options._replace(doc="")
+        return made
+
+    return decorate
 
 
 def op_of(library: Library, spec: Spec, *, promote: bool = True) -> Any:
@@ -88,19 +113,19 @@ class _ByMode:
         }
 
     def __call__(self, *values: Any) -> Any:
-        call, operands = self._resolve(*values)
+        call, operands = self.resolve(*values)
         return call(*operands)
 
     def kernel(self, *values: Any) -> Kernel:
-        call, operands = self._resolve(*values)
+        call, operands = self.resolve(*values)
         kernel: Kernel = call.kernel(*operands)
         return kernel
 
     def memory(self, *values: Any) -> Any:
-        call, operands = self._resolve(*values)
+        call, operands = self.resolve(*values)
         return call.memory(*operands)
 
-    def _resolve(self, mode: Any, *values: Any) -> tuple[Any, Sequence[Any]]:
+    def resolve(self, mode: Any, *values: Any) -> tuple[Any, Sequence[Any]]:
         return self._find(mode)[1], values
 
     def _find(self, mode: Any) -> tuple[Computation, Any]:
@@ -118,7 +143,7 @@ class _ReduceByMode(_ByMode):
 class _ElemwiseByMode(_ByMode):
     family = "elemwise"
 
-    def _resolve(self, mode: Any, *values: Any) -> tuple[Any, Sequence[Any]]:
+    def resolve(self, mode: Any, *values: Any) -> tuple[Any, Sequence[Any]]:
         (spec, call), (operands, out) = self._find(mode), values
         if len(operands) != len(spec.args):
             count = len(spec.args)

@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from benchmarks import growth, loops, plain, programs, small, startup, workloads
+from benchmarks import gradients, growth, loops, plain, programs, small, startup, workloads
 from benchmarks.workers import ROOF, Worker, measure
 from benchmarks.workloads import Workload
 
@@ -27,7 +27,7 @@ from kgen.toolchain import compiler, isa
 PEERS = ("numpy", "torch", "jax")
 FUSING_PEERS = ("torch", "jax", "numba", "numexpr")  # for the fused group, in which PyTorch is torch.compile
 GROUPS = ("elemwise", "axis", "index", "call", "fused")
-OTHERS = ("programs", "sweep", "growth", "startup", "plain", "loops", "small")
+OTHERS = ("programs", "gradients", "sweep", "growth", "startup", "plain", "loops", "small")
 
 
 class Result(NamedTuple):
@@ -111,6 +111,8 @@ def main() -> None:
             module.report()
     if "programs" in groups:
         programs.report(options.match, peers, options.runs)
+    if "gradients" in groups:
+        gradients.report(options.match, options.runs)
     if "plain" in groups:
         plain.report(options.match)
     if "growth" in groups:

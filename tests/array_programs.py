@@ -1,6 +1,7 @@
 """Random programs of slices, writes, joins, gathers and loops, which must run as kernels alone and agree with NumPy.
 
 `python tests/array_programs.py FIRST LAST` runs those seeds, both included, and prints the ones that fail.
+With `--grad` after them, it checks their gradients.
 
 A program is written by running it: each statement is drawn for the shapes that the ones before it have left. Values
 are small whole numbers, so results are exact.
@@ -13,6 +14,7 @@ import traceback
 
 import numpy as np
 from programs import compiled, indented
+from slopes import assert_slopes
 
 import kgen
 
@@ -237,11 +239,24 @@ def run_case(fuse, seed):
             ) from error
 
 
+def check_gradient(seed, on_target=lambda f: f):
+    """Off the whole numbers, where a program may jump. Programs that write to a reshape are passed over."""
+    writer, names = Writer(seed), {"np": np}
+    exec(compiled(text := writer.program(), "<array program>"), names)
+    program, rng = names["program"], np.random.default_rng(seed)
+    args = [x + rng.uniform(0.1, 0.9, x.shape) for x in writer.arguments(0)]
+    try:
+        assert_slopes(lambda x, y: tuple(z * z for z in program(x * 1, y * 1)), *args, on_target=on_target, step=1e-7)
+    except Exception as error:
+        if "a write to a reshape" not in str(error):
+            raise AssertionError(f"seed {seed}, of {writer.shape}\n{text}") from error
+
+
 def main(first, last):
     failed = []
     for seed in range(first, last + 1):
         try:
-            run_case(kgen.fuse(strict=True), seed)
+            check_gradient(seed) if "--grad" in sys.argv else run_case(kgen.fuse(strict=True), seed)
         except Exception:
             failed.append(seed)
             print(f"===== seed {seed}\n{traceback.format_exc()}", flush=True)
@@ -250,4 +265,4 @@ def main(first, last):
 
 
 if __name__ == "__main__":
-    sys.exit(main(*map(int, sys.argv[1:])))
+    sys.exit(main(*map(int, sys.argv[1:3])))

@@ -6,6 +6,7 @@ import nucleus_sampling
 import numpy as np
 import pytest
 import ripples
+import train_recurrence
 from samples import ROOT, python
 
 import kgen
@@ -45,3 +46,9 @@ def test_ripples():
     energy = ripples.simulate(water, source, damping)
     np.testing.assert_allclose(energy, ripples.simulate.function(water, source, damping), 1e-9, 1e-30)
     assert [len(line) for line in ripples.picture(energy).split("\n")] == [30] * 8
+
+
+@pytest.mark.exhaustive
+def test_training_a_recurrence():
+    before, after = train_recurrence.train()
+    assert after < 0.02 * before

@@ -31,7 +31,7 @@ class Comparison(NamedTuple):
 def compare(call: Op[Any], dtype: DType, kinds: Sequence[Kind], target: str) -> Iterator[Comparison]:
     expected: Values
     spec, rng = call.spec, np.random.default_rng(0)
-    program, run = call.library.program(Kernel(spec, dtype)), _on_device(call) if target == "cuda" else call
+    program, run = call.library.program(Kernel(spec, dtype)), on_target(target, call)
     if not isinstance(spec, Fold):
         for number, (shape, kind) in enumerate(product(SHAPES, kinds)):
             inputs = samples.draw(rng, spec, dtype, kind, shape)
@@ -73,7 +73,10 @@ def _laid_out(inputs: Mapping[str, Array], number: int) -> list[Array]:
     return [np.asarray(layouts[(number // 3 + k * (number % 2)) % 4](x)) for k, x in enumerate(inputs.values())]
 
 
-def _on_device(call: Op[Any]) -> Callable[..., Any]:
+def on_target(target: str, call: Callable[..., Any]) -> Callable[..., Any]:
+    """It takes and gives arrays on the host."""
+    if target == "c":
+        return call
     from kgen import cuda
 
     def run(*operands: Any) -> Any:

@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 from kgen.cli.common import Commands, UsageError, add_command, add_filters, chosen_dtypes
 from kgen.cli.specs import open_specs
-from kgen.ir.dtypes import DType
+from kgen.errors import TraceError
+from kgen.gradients.specs import is_differentiable
+from kgen.ir.dtypes import FLOAT32, FLOAT64, DType
 from kgen.package import op_of
 from kgen.runtime import threads
 from kgen.runtime.library import Library
@@ -21,6 +23,7 @@ class Finding(NamedTuple):
     notes: Sequence[str]
     compared: int = 0
     verdict: Verdict | None = None
+    slopes: int = 0  # that have been compared
 
 
 def add_commands(commands: Commands) -> None:
@@ -31,7 +34,7 @@ def add_commands(commands: Commands) -> None:
 
 
 def check(options: argparse.Namespace) -> int:
-    """test that folds keep their laws, and that kernels agree with NumPy"""
+    """test that folds keep their laws, kernels agree with NumPy, and gradients with finite differences"""
     catalog = open_specs(options.specs).catalog
     library, failed = Library(catalog), 0
     chosen = {
@@ -44,7 +47,10 @@ def check(options: argparse.Namespace) -> int:
     pool = ThreadPoolExecutor(threads.available_cores() if options.target == "c" else 1)
     try:
         jobs = {
-            spec: {dtype: pool.submit(_examine, library, spec, dtype, options.target) for dtype in dtypes}
+            spec: {
+                dtype: pool.submit(_examine, library, spec, dtype, options.target, dtype == _widest(dtypes))
+                for dtype in dtypes
+            }
             for spec, dtypes in chosen.items()
         }
         for spec, by_dtype in jobs.items():
@@ -56,8 +62,13 @@ def check(options: argparse.Namespace) -> int:
     return 0
 
 
-def _examine(library: Library, spec: Computation, dtype: DType, target: str) -> Finding:
-    from kgen.check import kernels, laws
+def _widest(dtypes: Sequence[DType]) -> DType | None:
+    """Of the floats, if that is wide enough for finite differences."""
+    return next((dtype for dtype in (FLOAT64, FLOAT32) if dtype in dtypes), None)
+
+
+def _examine(library: Library, spec: Computation, dtype: DType, target: str, with_gradient: bool) -> Finding:
+    from kgen.check import gradients, kernels, laws
     from kgen.check.samples import Kind
 
     kinds, verdict = [Kind.SIMPLE, Kind.ORDINARY, Kind.EXTREME], None
@@ -76,7 +87,13 @@ def _examine(library: Library, spec: Computation, dtype: DType, target: str) -> 
             return Finding([*failures, comparison.failure], notes, 0, verdict)
         compared += comparison.decided
     failures += ["rounding could change every result, so none was compared"] * (not compared)
-    return Finding(failures, notes, compared, verdict)
+    if failures or not (with_gradient and is_differentiable(library.catalog, spec, dtype)):
+        return Finding(failures, notes, compared, verdict)
+    try:
+        slopes, failure, note = gradients.compare(op_of(library, spec), dtype, target)
+    except TraceError as error:
+        slopes, failure, note = 0, "", error.problem
+    return Finding([failure] * bool(failure), notes + [note] * bool(note), compared, verdict, slopes)
 
 
 def _report(spec: Computation, findings: dict[DType, Finding]) -> bool:
@@ -88,7 +105,11 @@ def _report(spec: Computation, findings: dict[DType, Finding]) -> bool:
     laws = "its laws hold, and " * is_lawful
     if is_lawful and not failed and len(ways := set(verdicts.values())) == 1:
         laws, verdicts = f"{laws}{ways.pop()}; ", {}
-    print(f"{spec.name}: FAILED" if failed else f"{spec.name}: ok; {laws}{compared:,} results agree with NumPy")
+    slopes = sum(finding.slopes for finding in findings.values())
+    agree = (
+        f"{slopes:,} slopes agree with finite differences; " * bool(slopes) + f"{compared:,} results agree with NumPy"
+    )
+    print(f"{spec.name}: FAILED" if failed else f"{spec.name}: ok; {laws}{agree}")
     problems: dict[str, tuple[str, list[str]]] = {}
     for dtype, finding in findings.items():
         for text in (*finding.failures, *(f"note: {note}" for note in finding.notes)):

@@ -54,6 +54,7 @@ def add_commands(commands: Commands) -> None:
     command.add_argument("--target", type=_targets, metavar="c,cuda", help="default: both")
     names = "names the C library's header, functions and CMake target; default: the package's, or else kgen"
     command.add_argument("--prefix", type=_prefix, metavar="NAME", help=names)
+    command.add_argument("--grad", action="store_true", help="also NAME_vjp, the backward pass of each float op")
     command.add_argument("--build", action="store_true", help="also compile it, so that it runs with no compiler")
     command.add_argument("--isa", type=_levels, metavar="avx2,...", help="what --build compiles C for; default: all")
     command.add_argument("--arch", type=_archs, metavar="sm_90,...", help="what --build compiles CUDA for")
@@ -87,7 +88,7 @@ def _plan(options: argparse.Namespace, *, is_package: bool) -> _Plan:
     keeps_specs = not options.specs and _has_own_specs(stored)
     extends = is_package and not is_given and bool(options.add or keeps_specs)
     specs = _stored_specs(output) if extends or keeps_specs else open_specs(options.specs)
-    selection = Selection(specs)
+    selection = Selection(specs, has_gradients=options.grad or (extends and bool(stored.get("gradients"))))
     if extends:
         selection.as_in(output, stored.get("labels", {}))
     else:
@@ -97,6 +98,7 @@ def _plan(options: argparse.Namespace, *, is_package: bool) -> _Plan:
         for target in [each for each in targets if selection.has(label, each)] or targets:
             if label != "runtime":  # which every package has
                 selection.add(label, target)
+    selection.add_gradients()
     if options.build and not options.only and not extends:
         selection.add_conversions()
     interfaces, remarks = selection.c_functions()

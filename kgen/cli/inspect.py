@@ -5,6 +5,7 @@ import sys
 
 from kgen.cli.common import Commands, UsageError, add_command, find_spec
 from kgen.cli.specs import open_specs
+from kgen.gradients.specs import backward_of, is_differentiable
 from kgen.ir import dtypes
 from kgen.ir.dtypes import FLOAT32
 from kgen.schedule.kernels import TARGETS, Kernel
@@ -14,12 +15,15 @@ from kgen.toolchain import compiler, nvcc, sources
 
 def add_commands(commands: Commands) -> None:
     listing = add_command(commands, "list", list_ops, "--spec my_ops.toml")
-    showing = add_command(commands, "show", show, "cumsum --dtype float32", "exp --asm", "rms --spec my_ops.toml")
+    showing = add_command(
+        commands, "show", show, "cumsum --dtype float32", "exp --asm", "gelu --grad", "rms --spec my_ops.toml"
+    )
     showing.add_argument("op")
     showing.add_argument("--dtype", help="default: float32, or the op's first")
     showing.add_argument("--target", choices=TARGETS, default="c")
     showing.add_argument("--exclusive", action="store_true", help="that kernel of a scan")
     showing.add_argument("--reverse", action="store_true", help="likewise")
+    showing.add_argument("--grad", action="store_true", help="the kernels of its backward pass")
     showing.add_argument("--asm", action="store_true", help="the assembly, as compiled for this CPU; for CUDA, the PTX")
     for command in (listing, showing):
         command.add_argument("--spec", action="append", default=[], metavar="FILE", help="not the built-in specs")
@@ -46,14 +50,22 @@ def show(options: argparse.Namespace) -> int:
         raise UsageError(f"{spec.name} has no {dtype} kernel; it takes {', '.join(map(str, spec.dtypes))}")
     if (options.exclusive or options.reverse) and not isinstance(spec, Scan):
         raise UsageError(f"{spec.name} is not a scan, so --exclusive and --reverse do not apply")
-    kernel = Kernel(spec, dtype, exclusive=options.exclusive, reverse=options.reverse, target=options.target)
-    texts = sources.rendered(specs, kernel)
-    if options.asm and options.target == "cuda":
-        _print_code(nvcc.build(texts, kernel.path, "sm_75", "ptx").decode(), "ptx")
-    elif options.asm:
-        _print_code(compiler.build(texts, [compiler.Unit([kernel.path])], assembly=True).decode(), "gas")
-    else:
-        _print_code(texts[kernel.path], options.target)
+    kernels = [Kernel(spec, dtype, exclusive=options.exclusive, reverse=options.reverse)]
+    if options.grad:
+        if not (isinstance(spec, Computation) and is_differentiable(specs, spec, dtype)):
+            is_move = dtype.is_float and not isinstance(spec, Computation)
+            reason = "it only moves elements, as its gradient does" if is_move else "its result is no float"
+            raise UsageError(f"{spec.name} has no backward kernel for {dtype}, since {reason}")
+        steps = backward_of(specs, spec, dtype, options.exclusive, options.reverse).schedule.steps
+        kernels = list({step.kernel.name: step.kernel for step in steps}.values())
+    for kernel in (kernel._replace(target=options.target) for kernel in kernels):
+        texts = sources.rendered(specs, kernel)
+        if options.asm and options.target == "cuda":
+            _print_code(nvcc.build(texts, kernel.path, "sm_75", "ptx").decode(), "ptx")
+        elif options.asm:
+            _print_code(compiler.build(texts, [compiler.Unit([kernel.path])], assembly=True).decode(), "gas")
+        else:
+            _print_code(texts[kernel.path], options.target)
     return 0
 
 

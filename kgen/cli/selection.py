@@ -10,6 +10,7 @@ from itertools import permutations, product
 from typing import Any
 
 from kgen import resources
+from kgen.cli import gradients
 from kgen.cli.common import UsageError, chosen_dtypes
 from kgen.cli.specs import Specs, users_code
 from kgen.codegen.package import Contents
@@ -17,19 +18,24 @@ from kgen.errors import shorten, unknown
 from kgen.frontend import interfaces, signatures
 from kgen.frontend.fused import Fused
 from kgen.frontend.rehearsal import rehearse
+from kgen.gradients.specs import is_differentiable, variants
 from kgen.ir import dtypes
 from kgen.runtime import usage
 from kgen.runtime.library import cast_kernel
-from kgen.schedule.forms import Interface
+from kgen.schedule.forms import Backward, Interface
 from kgen.schedule.kernels import INDICES, TARGETS, Kernel, kernels_of, named
 from kgen.spec import catalog
+from kgen.spec.fields import MAX_OPERANDS
 from kgen.spec.model import CASTS, Computation, Reduce, Spec
 from kgen.spec.programs import program_of
 
 
 class Selection:
-    def __init__(self, specs: Specs) -> None:
-        self._specs = specs
+    def __init__(self, specs: Specs, *, has_gradients: bool = False) -> None:
+        self._specs, self._backwards = specs, list[list[Backward]]()
+        self._pullbacks = gradients.functions_of(specs.catalog) if has_gradients else {}
+        for name in (name for name in self._pullbacks if name in (*specs.catalog.specs, *specs.functions)):
+            raise UsageError(f"--grad would add {name}, which is the name of an op already; rename that")
         self._kernels: dict[str, Kernel] = {}  # by place, since each trace of a call makes new specs
         self._labels: dict[str, dict[str, None]] = {}  # by target, those that a file's name doesn't tell
         self._calls: dict[str, tuple[interfaces.Call, interfaces.Recording | str]] = {}  # by label, with any obstacle
@@ -42,7 +48,30 @@ class Selection:
         }
         labels = {target: sorted(each) for target, each in sorted(self._labels.items())}
         kernels = [self._kernels[place] for place in sorted(self._kernels)]
-        return Contents(self._specs.catalog, self.ops, kernels, scripts, labels, c_functions, prefix)
+        ops = [spec for spec in self.ops if f"{spec.name}_vjp" in self._pullbacks]
+        return Contents(
+            self._specs.catalog, self.ops, kernels, scripts, labels, c_functions, prefix, ops, self._backwards
+        )
+
+    def add_gradients(self) -> None:
+        """Of each op, for the dtypes and targets that it has kernels for."""
+        catalog, own = (
+            self._specs.catalog,
+            [kernel for _, kernel in sorted(self._kernels.items()) if kernel.spec in self.ops],
+        )
+        for spec, dtype, target in dict.fromkeys((kernel.spec, kernel.dtype, kernel.target) for kernel in own):
+            if not (self._pullbacks and is_differentiable(catalog, spec, dtype)):
+                continue
+            for label in gradients.usual_calls(catalog, spec, dtype):
+                self.add(label, target)
+            if (
+                target == "c"
+                and isinstance(spec, Computation)
+                and 2 * len(spec.args) + len(spec.cotangents) <= MAX_OPERANDS
+            ):
+                self._backwards.append(list(variants(catalog, spec, dtype)))
+                for step in (step for each in self._backwards[-1] for step in each.schedule.steps):
+                    self._add(step.kernel)
 
     def c_functions(self) -> tuple[dict[str, Interface], list[str]]:
         """Those of the fused calls by their kernels' names, and a line on each function that lacks some."""
@@ -150,9 +179,9 @@ class Selection:
             name, values, keywords = signatures.parse(label)
         except ValueError as error:
             raise UsageError(error) from None
-        functions: dict[str, Fused] = {
-            each.name: each for each in self._specs.functions.values()
-        } | self._specs.functions
+        functions: dict[str, Fused] = (
+            {each.name: each for each in self._specs.functions.values()} | self._specs.functions | self._pullbacks
+        )
         if name not in functions:
             raise UsageError(unknown("fused function", name, functions))
         advice = f" (in {label}; say what it takes with --add '{name}(float32[8, 64], 0.5)' or the like)"
@@ -162,7 +191,7 @@ class Selection:
             options = fused.options._replace(rows=rows, specialises=False)
             for kernel, _ in users_code(partial(rehearse, fused, args, kwargs, options), advice).launched:
                 self._add(kernel._replace(target=target, long=False))
-        if target == "c":
+        if target == "c" and name not in self._pullbacks:
             call = interfaces.Call(functions[name], values, keywords)
             self._calls[label] = call, (recording := users_code(call.attempted, advice))
             if not isinstance(recording, str) and len(recording.steps) == 1:

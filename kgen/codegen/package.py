@@ -10,7 +10,7 @@ from kgen.codegen import python
 from kgen.codegen.c import api, linkage
 from kgen.codegen.c import files as c
 from kgen.codegen.cuda import files as cuda
-from kgen.schedule.forms import Interface
+from kgen.schedule.forms import Backward, Interface
 from kgen.schedule.kernels import TARGETS, Kernel
 from kgen.spec.catalog import Catalog
 from kgen.spec.loader import SpecFile
@@ -28,6 +28,8 @@ class Contents(NamedTuple):
     labels: Mapping[str, Sequence[str]]  # by target, what the kernels' file names don't tell, such as fused calls
     interfaces: Mapping[str, Interface]  # by name, of the fused kernels that stand for a whole call in C too
     prefix: str  # of the C library
+    differentiated: Sequence[Spec] = ()  # that get a `_vjp`
+    backwards: Sequence[Sequence[Backward]] = ()  # the variants of each such function in C
 
 
 def kernel_source(catalog: Catalog, kernel: Kernel) -> str:
@@ -42,7 +44,7 @@ def package_files(contents: Contents) -> dict[str, str]:
     if on_host := [kernel for kernel in kernels if kernel.target == "c"]:
         bodies = {path: body for path, _, body in shared} | {path: body_of(text) for path, text in files.items()}
         texts = {path.removeprefix("c/"): body for path, body in bodies.items() if path.startswith("c/")}
-        shared += api.library_files(catalog, on_host, contents.interfaces, texts, contents.prefix)
+        shared += api.library_files(catalog, on_host, contents.interfaces, contents.backwards, texts, contents.prefix)
     for path, origin, body in (*shared, *_python(contents)):
         files[path] = stamp(path, origin, body)
     return files
@@ -68,6 +70,7 @@ def _python(contents: Contents) -> Iterator[tuple[str, str, str]]:
         "specs": [names[file] for file in contents.catalog.files],
         "scripts": [names[file] for file in contents.scripts],
         **({"prefix": contents.prefix} if contents.prefix != linkage.DEFAULT_PREFIX else {}),
+        **({"gradients": True} if contents.differentiated else {}),
         **{f"labels.{target}": labels for target, labels in contents.labels.items()},
     }
     lines = (f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in manifest.items())
@@ -76,7 +79,11 @@ def _python(contents: Contents) -> Iterator[tuple[str, str, str]]:
     yield "__init__.py", "the specs", '"""A package of kernels. `from . import ops` gives their functions."""\n'
     fused = {names[file].removesuffix(".py"): functions for file, functions in contents.scripts.items()}
     body = python.module_source(
-        contents.ops, "Ops that run the sources in this folder.", "open_folder(__file__)", fused
+        contents.ops,
+        "Ops that run the sources in this folder.",
+        "open_folder(__file__)",
+        fused,
+        contents.differentiated,
     )
     yield "ops.py", "the specs and templates/python/ops.py.j2", body
 

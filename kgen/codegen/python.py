@@ -28,8 +28,34 @@ class Function(NamedTuple):
         return [parameter.lstrip("*").partition(":")[0] for parameter in self.parameters if parameter != "*"]
 
 
+class Pullback(NamedTuple):
+    name: str
+    parameters: Sequence[str]
+    op: str
+    operands: Sequence[str]
+    cotangents: Sequence[str]
+
+
+def _pullback(spec: Spec) -> Pullback:
+    """It takes the op's arrays, the gradient of each result, and then the op's options."""
+    own = [parameter for parameter in parameters(spec) if parameter not in (_OUT, _DTYPE)]
+    own, cotangents = own[:-1] if own[-1] == "*" else own, spec.cotangents
+    count = sum("=" not in parameter and parameter != "*" for parameter in own)
+    passed = Function("", own, "").passed
+    operands = [f"{x}={x}" if k >= count else x for k, x in enumerate(passed)]
+    if isinstance(spec, Mesh) and spec.action != "get":
+        operands[0] = "_np.copy(data)"
+    return Pullback(
+        f"{spec.name}_vjp", [*own[:count], *_arrays(*cotangents), *own[count:]], spec.name, operands, cotangents
+    )
+
+
 def module_source(
-    specs: Sequence[Spec], title: str, opener: str | None, fused: Mapping[str, Sequence[str]] | None = None
+    specs: Sequence[Spec],
+    title: str,
+    opener: str | None,
+    fused: Mapping[str, Sequence[str]] | None = None,
+    differentiated: Sequence[Spec] = (),
 ) -> str:
     """`opener` is the call in kgen.package that gives `_ops`. Without one, the module is given that.
 
@@ -37,9 +63,11 @@ def module_source(
     """
     functions = [Function(spec.name, parameters(spec), _doc(spec.doc, _takes(spec))) for spec in specs]
     functions += _by_mode(specs)
-    names = [*(function.name for function in functions), *(name for each in (fused or {}).values() for name in each)]
+    pullbacks = list(map(_pullback, differentiated))
+    names = [*(function.name for function in functions), *(pullback.name for pullback in pullbacks)]
+    names += [name for each in (fused or {}).values() for name in each]
     names.sort(key=lambda name: re.sub(r"\d+", lambda number: number[0].zfill(20), name))  # log2 before log10
-    parts = {"functions": functions, "fused": fused or {}, "exported": names}
+    parts = {"functions": functions, "fused": fused or {}, "pullbacks": pullbacks, "exported": names}
     return render("python/ops.py.j2", title=title, opener=opener, width=WIDTH, **parts)
 
 

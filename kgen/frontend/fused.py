@@ -21,7 +21,7 @@ from kgen.frontend.tracing.report import Report
 from kgen.frontend.tracing.sites import Sites
 from kgen.frontend.tracing.trace import Settings
 from kgen.frontend.tracing.tracers import Number, Tracer
-from kgen.function import Function
+from kgen.function import Function, torch_hooks
 from kgen.runtime import device, tensors, usage
 from kgen.runtime.library import library_of
 from kgen.runtime.native import MISS
@@ -37,6 +37,7 @@ class Fused(Function):
 
     function: Callable[..., Any]
     strict: bool
+    may_run_plain = True
 
     def __init__(self, function: Callable[..., Any], folder: str | None = None, strict: bool = False) -> None:
         if not callable(function):
@@ -65,7 +66,7 @@ class Fused(Function):
             kwargs["out"], out = out, None
         operands = (*args, kwargs or None, out)
         if "torch._dynamo" in sys.modules and tensors.is_compiling():
-            return tensors.uncompiled(super().__call__, *operands)
+            return torch_hooks["compiled"](self.handle, *operands)
         result = self._run_first(self._recent, operands)
         return self._look_further(operands) if result is MISS else result
 
@@ -110,7 +111,7 @@ class Fused(Function):
         *args, kwargs, out = [x.now for x in recorder.arguments]
         kwargs = kwargs or {}
         is_inlined = self._is_inlined or any(isinstance(x, Tracer | Number) for x in (*args, *kwargs.values()))
-        if is_inlined or (sketch := history.sketch_of(args, kwargs)) in self._history.plain:
+        if is_inlined or ((sketch := history.sketch_of(args, kwargs)) in self._history.plain and self.may_run_plain):
             recorder.is_repeatable = False
             result = errstate.quietly(self.function, *args, **kwargs)
             return result if out is None else plain.deliver(self.name, result, out)

@@ -45,9 +45,12 @@ class History:
         first = own if own in known else known[0]
         return [number for number, text, old in zip(scope.numbers, own, first, strict=True) if text == old]
 
+    def keep(self, scope: Scope, plan: Plan) -> None:
+        self._plans[_key(scope)] = [plan, *_entry(self._plans, _key(scope), [])[: _MOST_PLANS - 1]]
+
     def note(self, scope: Scope, sketch: Sketch, trace: Trace, plan: Plan | None) -> None:
         if plan:
-            self._plans[_key(scope)] = [plan, *_entry(self._plans, _key(scope), [])[: _MOST_PLANS - 1]]
+            self.keep(scope, plan)
         traces = self._traces[sketch] = _entry(self._traces, sketch, 0) + 1
         if is_better_plain(scope, trace, keeps_missing=traces > _MOST_TRACES):
             self.leave_to_numpy(scope, sketch)

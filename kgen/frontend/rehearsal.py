@@ -30,6 +30,7 @@ def rehearse(
     keywords, report = dict(kwargs), Report(fused.name)
     out = None if fused.has_own_out else keywords.pop("out", None)
     recorder = Recorder(fused.name, fused.library, (*args, keywords or None, out))
+    recorder.detaches = True
     scope = fused.survey(recorder)
     if reason := fused.why_plain(scope):
         report.reason, report.is_plain = reason, True

@@ -1,8 +1,10 @@
 """Libraries whose arrays have an evaluator of their own. Each is loaded when one of its arrays is first seen."""
 
+from collections.abc import Callable
 from functools import cache
+from typing import Any
 
-from kgen.function import Backend, register_backend
+from kgen.function import Backend, register_backend, torch_hooks
 from kgen.locks import delays_forks
 
 
@@ -14,4 +16,20 @@ def _dask() -> Backend:
     return Dask()
 
 
+@cache
+@delays_forks
+def _autograd() -> Callable[..., Any]:
+    from kgen.interop.torch import autograd
+
+    return autograd.call
+
+
+def _compiled(handle: Any, *operands: Any) -> Any:
+    """torch.compile reads this one, and makes its import for real."""
+    from kgen.interop.torch import compiled
+
+    return compiled.call(handle, operands)
+
+
+torch_hooks.update(autograd=lambda *given: _autograd()(*given), compiled=_compiled)
 register_backend("dask.array", "Array", _dask)

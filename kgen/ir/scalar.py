@@ -20,9 +20,9 @@ _ON_BOOL = {"+": "|", "*": "&", "maximum": "|", "minimum": "&"}
 class Node:
     """A value. One `Graph` gives equal expressions the same node, so `is` compares them.
 
-    `op` is a primitive, "where", "cast", "load" (from an address; its `value` names the dtype there), or one of the
-    leaves: "const", "input" (an array's element) and "uniform" (one number for the whole call). A leaf's `value` is
-    its number or name.
+    `op` is a primitive, "where", "cast", "load" (from an address; its `value` names the dtype there), "call" (of the op
+    that its `value` names), or one of the leaves: "const", "input" (an array's element) and "uniform" (one number for
+    the whole call). A leaf's `value` is its number or name.
     """
 
     __slots__ = ("args", "dtype", "op", "value")
@@ -81,7 +81,8 @@ def walk(roots: Iterable[Node], ends: Container[Node] = ()) -> Iterator[Node]:
 class Graph:
     """Makes nodes: applies the typing rules, folds literals and shares repeated subexpressions."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, keeps_calls: bool = False) -> None:
+        self.keeps_calls = keeps_calls  # of the ops that have a gradient of their own
         self._nodes: dict[tuple[object, ...], Node] = {}
         self._settled: dict[tuple[Node, DType], Node] = {}
         self._terms = 0

@@ -103,6 +103,11 @@ class Symbols:
             self.broadcast([dims, fixed])
         return shape
 
+    @property
+    def has_fixed_extents(self) -> bool:
+        """Whether one has met a constant."""
+        return not {*self._same_as, *self._same_as.values()}.isdisjoint(self._constants.values())
+
     def shape(self, dims: Dims) -> shapes.Extents:
         return shape_of(dims, self.values)
 

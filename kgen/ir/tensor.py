@@ -24,6 +24,8 @@ The scheduler takes only those. `kgen.transforms` turns the others into them, fo
 | gather      | none; a table, and then an int64 index within range for each axis    |
 | iota        | none; it is the vector 0, 1, 2, ...                                  |
 | empty       | none; its elements may be anything                                   |
+
+`kgen.gradients.nodes` has a few more.
 """
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
@@ -199,7 +201,7 @@ class Numbering:
 
     def _attribute(self, tensor: Tensor) -> Any:
         if tensor.op != "fold":
-            return tensor.attribute
+            return self._dims(tensor.attribute) if tensor.op == "size" else tensor.attribute
         op, key = tensor.attribute
         return op._replace(dims=self._dims(op.dims)), key
 

@@ -47,6 +47,7 @@ class Recorder:
         self.arguments = [Value(x, Register(k)) for k, x in enumerate(arguments)]
         self.is_repeatable = True  # the guards cover all that the call depends on
         self.has_tensors = False  # on the host
+        self.detaches = False  # tensors, since the caller sees to autograd
         self.addresses: dict[Register, Any] = {}  # of the device arrays whose layouts are guarded
         self.made: set[Register] = set()  # those of them that kernels have made, which overlap no other
         self.compared: set[tuple[Register, Register]] = set()  # those whose overlap is guarded

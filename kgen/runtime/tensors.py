@@ -13,6 +13,10 @@ from kgen.runtime import capsules, subclasses
 Array = np.ndarray[Any, Any]
 
 
+class RequiresGradError(TypeError):
+    """The call has to go through autograd, if it can."""
+
+
 def is_tensor(value: Any) -> bool:
     return isinstance(value, getattr(modules.get("torch"), "Tensor", ()))
 
@@ -69,6 +73,19 @@ def has_tangent(tensor: Any) -> bool:
     return forward._current_level >= 0 and forward.unpack_dual(tensor).tangent is not None
 
 
+def _check_no_tangent(op: str, tensor: Any) -> None:
+    if has_tangent(tensor):
+        raise TypeError(f"{op}: the tensor has a tangent, which kgen's ops don't carry forward; pass its primal")
+
+
+def detached(op: str, value: Any) -> Any:
+    """Any other value stays as it is."""
+    if not (is_tensor(value) and value.requires_grad):
+        return value
+    _check_no_tangent(op, value)
+    return value.detach()
+
+
 def is_frozen(tensor: Any) -> bool:
     return bool(tensor.is_inference() and not modules["torch"].is_inference_mode_enabled())
 
@@ -82,9 +99,8 @@ def memory(op: str, tensor: Any) -> tuple[int, tuple[int, ...], tuple[int, ...],
     if recorder := tracer():
         raise TypeError(f"{op}: {recorder} cannot record kgen's ops; make the call a custom op with torch.library")
     if needs_grad(tensor):
-        raise TypeError(f"{op}: the tensor requires grad, which kgen's ops don't record; pass tensor.detach()")
-    if has_tangent(tensor):
-        raise TypeError(f"{op}: the tensor has a tangent, which kgen's ops don't carry forward; pass its primal")
+        raise RequiresGradError(f"{op}: autograd cannot record this use of a tensor that requires grad; detach it")
+    _check_no_tangent(op, tensor)
     dtype = _dtype_of(tensor.dtype)
     if dtype is None or tensor.layout != torch.strided or tensor.is_nested or tensor.is_neg():
         problem = f"cannot take this tensor of dtype {tensor.dtype}"

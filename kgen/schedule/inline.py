@@ -14,7 +14,7 @@ from kgen.schedule.buffers import Buffer, Load, extents_of, natural
 from kgen.schedule.loops import Folding, Loops, Store
 
 MOST_LOADS = 24  # of one expression; a kernel needs room for outputs too
-WORTH_HOISTING = 20  # instructions
+WORTH_HOISTING, WORTH_SHARING = 20, 8  # instructions; the second is a division's
 MOST_NODES = 400  # of the tensor graph, in one expression; compile time grows faster than a kernel does
 
 
@@ -29,8 +29,8 @@ class _Value(NamedTuple):
     like: tuple[Load, ...] | None = ()  # the loads with all its axes, which NumPy would lay it out by; None for C order
 
 
-def inline(graph: tensor.Graph, *, hoists: bool) -> tuple[Loops, list[Buffer]]:
-    """Also gives the buffer of each output. With `hoists`, a costly value is stored before it is broadcast."""
+def inline(graph: tensor.Graph, hoists: int) -> tuple[Loops, list[Buffer]]:
+    """Also gives each output's buffer. A value of `hoists` instructions, if not 0, is stored before a broadcast."""
     inliner = _Inliner(hoists)
     for node in graph.nodes:
         inliner.add(node)
@@ -38,7 +38,7 @@ def inline(graph: tensor.Graph, *, hoists: bool) -> tuple[Loops, list[Buffer]]:
 
 
 class _Inliner:
-    def __init__(self, hoists: bool) -> None:
+    def __init__(self, hoists: int) -> None:
         self.loops, self._hoists = Loops(), hoists
         self._graph, self._values = self.loops.graph, list[_Value]()
         self._roundings: dict[tuple[Node, DType], Node] = {}
@@ -65,7 +65,8 @@ class _Inliner:
         for number in node.args:
             x = self._values[number]
             is_small = x.loads and extents_of(x.dims) != whole and not any(load.buffer.maker for load in x.loads)
-            if is_small and Function({"": x.node}, {}).cost >= WORTH_HOISTING:
+            least = self._hoists if extents_of(x.dims) else WORTH_HOISTING  # a number's kernel would cut a row's in two
+            if is_small and Function({"": x.node}, {}).cost >= least:
                 self._values[number] = self._stored(x, x.dims)
 
     def _make_room(self, numbers: Sequence[int]) -> None:

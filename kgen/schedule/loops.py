@@ -71,7 +71,7 @@ class Loops:
         op = folding.op
         first = self._folds.setdefault((op, *folding.roots), folding)
         if first is folding:
-            name, outputs = op.program.spec.name, op.program.outputs.items()
+            name, outputs = op.program.spec.name, (op.program.raw_outputs if op.raw else op.program.outputs).items()
             folding.outputs = {key: Buffer(name, kind.working, op.result_dims, maker=folding) for key, kind in outputs}
             self.work.append(folding)
         return first.outputs

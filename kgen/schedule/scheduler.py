@@ -14,6 +14,7 @@ class Options(NamedTuple):
     rows: bool = True  # a kernel may make several passes over each row
     specialises: bool = False  # other ranks and numbers may get other kernels, where those are far quicker
     stencils: bool = False  # its maps read sections of arrays
+    is_backward: bool = False  # several of its kernels read what follows from a row's number
     spare: int = 0  # operands that a kernel must have room for, for each field of its folds' states
 
 
@@ -24,7 +25,8 @@ def schedule(graph: Graph, options: Options) -> Schedule:
         return Schedule([step], [output.buffer for output in step.outputs])
     from kgen.schedule import groups, inline, steps
 
-    loops, results = inline.inline(graph, hoists=options.specialises)
+    worth_hoisting = inline.WORTH_SHARING if options.is_backward else inline.WORTH_HOISTING
+    loops, results = inline.inline(graph, worth_hoisting * options.specialises)
     kernels = groups.group(loops, results, options.rows, options.spare)
     named = options.name, options.doc, options.file
     return Schedule([steps.step_of(each, *named, is_stencil=options.stencils) for each in kernels], results)

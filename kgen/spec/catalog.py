@@ -1,9 +1,9 @@
 """A set of specs that may call each other: the built-in ones, or a user's on top of them."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache, lru_cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from kgen.errors import SpecError
 from kgen.ir import dtypes
@@ -12,7 +12,7 @@ from kgen.ir.scalar import Graph, Node
 from kgen.spec import loader
 from kgen.spec.expression import Scope, check_arity
 from kgen.spec.loader import SpecFile
-from kgen.spec.model import CASTS, Computation, Elemwise, Spec
+from kgen.spec.model import CASTS, Computation, Elemwise, Expression, Spec
 
 _BUILTIN_FOLDER = os.path.join(os.path.dirname(__file__), "builtin")
 
@@ -38,6 +38,12 @@ class Catalog:
     def scope(self, spec: Computation, graph: Graph, dtype: DType, values: dict[str, Node], depth: int = 0) -> Scope:
         let = {name: partial(entry.__getitem__, dtype) for name, entry in spec.let.items()}
         return Scope(graph, dtype, values, let, _Callees(self, spec.name), depth)
+
+
+class Callee(NamedTuple):
+    catalog: Catalog
+    spec: Elemwise
+    dtype: DType
 
 
 class _Callees:
@@ -68,9 +74,19 @@ class _Callees:
         values = {arg: caller.graph.cast(node, dtype) for arg, node in zip(spec.args, args, strict=True)}
         scope = catalog.scope(spec, caller.graph, dtype, values, caller.depth + 1)
         try:
-            return scope.result(spec.expr[0][dtype])
+            result = scope.result(spec.expr[0][dtype])
         except SpecError as error:
             raise SpecError(error.problem) from None  # the place is the caller's
+        if caller.graph.keeps_calls and grad_of(spec) and dtype.is_float:
+            return caller.graph.node("call", values.values(), result.dtype, Callee(catalog, spec, dtype))
+        return result
+
+
+def grad_of(spec: Elemwise) -> Mapping[str, Expression]:
+    """A copy of a built-in spec, such as a package holds, has that one's."""
+    twin = builtin().specs.get(spec.name)
+    is_copy = isinstance(twin, Elemwise) and (twin.args, twin.let, twin.expr) == (spec.args, spec.let, spec.expr)
+    return spec.grad or (twin.grad if isinstance(twin, Elemwise) and is_copy else {})
 
 
 @lru_cache(256)

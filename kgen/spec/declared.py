@@ -30,6 +30,7 @@ class Elemwise(Declared):
     """An elementwise op, for `kgen.load`. Its fields are the keys of an `[elemwise.NAME]` table."""
 
     expr: Expression | Sequence[Expression] | None = None
+    grad: Mapping[str, Expression] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -117,9 +117,13 @@ def bindings(value: object) -> dict[str, Expression]:
     return {variable(key): expression(entry) for key, entry in table(value).items()}
 
 
+def is_by_dtype(value: Mapping[str, object]) -> bool:
+    return all(key in DTYPES or key in dtypes.GROUPS for key in value)
+
+
 def state(value: object) -> dict[str, Expression]:
     """An expression for each field. A table keyed by dtypes is one expression, not fields."""
-    if not isinstance(value, Mapping) or all(key in DTYPES or key in dtypes.GROUPS for key in value):
+    if not isinstance(value, Mapping) or is_by_dtype(value):
         return {SOLE_FIELD: expression(value)}
     if len(value) > MAX_FIELDS:
         raise SpecError(f"a state may have at most {MAX_FIELDS} fields")
@@ -170,6 +174,7 @@ CHECKS: dict[str, Callable[[object], object]] = {
     "megdnn": lambda value: name(value).upper(),
     "ranges": lambda value: {key: _range(entry) for key, entry in table(value).items()},
     "expr": expressions,
+    "grad": bindings,
     "init": state,
     "read": state,
     "apply": state,

@@ -94,7 +94,7 @@ def _expand_modes(cls: type[Spec], name: str, table: Mapping[str, Any]) -> Itera
         if not modes:
             raise SpecError("there are no modes; add one, or drop the key")
         for mode, entry in modes.items():
-            own = {key: value for key, value in entry.items() if key in _KEYS[cls]}
+            own = {key: value for key, value in entry.items() if key in _KEYS[cls] and not _is_let(key, value)}
             let = {key: value for key, value in entry.items() if key not in own}
             if let and "let" not in _KEYS[cls]:
                 raise SpecError(unknown("key", next(iter(let)), _KEYS[cls]))
@@ -103,6 +103,11 @@ def _expand_modes(cls: type[Spec], name: str, table: Mapping[str, Any]) -> Itera
             yield mode, shared | own | ({"let": let} if let else {})
     except SpecError as error:
         raise error.at(field="modes") from None
+
+
+def _is_let(key: str, value: Any) -> bool:
+    """A mode's `grad` is that key only as a table of arguments."""
+    return key == "grad" and not (isinstance(value, Mapping) and not fields.is_by_dtype(value))
 
 
 def _build(cls: type[Spec], name: str, keys: dict[str, Any], place: Mapping[str, Any]) -> Spec:
@@ -152,9 +157,9 @@ def _check_names(spec: Computation) -> None:
         for name in getattr(spec, key):
             if name in names:
                 raise SpecError(f"the name {name!r} is taken; did you mean '{name}_'?", field=key)
-    for name in spec.ranges:
-        if name not in spec.args:
-            raise SpecError(unknown("argument", name, spec.args), field="ranges")
+    for key in ("ranges", "grad"):
+        for name in (name for name in getattr(spec, key, ()) if name not in spec.args):
+            raise SpecError(unknown("argument", name, spec.args), field=key)
     for dtypes, target in spec.promote.entries:
         if target not in spec.dtypes:
             raise SpecError(f"{dtypes[0]} goes to {target}, which is not in dtypes", field="promote")

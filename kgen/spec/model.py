@@ -61,6 +61,13 @@ class Spec:
     table: str = ""  # where it stands in the file: "reduce.arg_extreme" for argmax
     fused: str = ""  # the function that it is a step of, if it comes from one and not from a table
 
+    @property
+    def cotangents(self) -> list[str]:
+        """Names for the gradients of its results."""
+        count = len(getattr(self, "expr", None) or getattr(self, "write", None) or [self])
+        mark = "_" * max([len(name) for name in getattr(self, "args", ()) if name.startswith("dy")], default=0)
+        return [f"dy{k if count > 1 else ''}{mark}" for k in range(count)]
+
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Computation(Spec):
@@ -90,6 +97,7 @@ class Elemwise(Computation):
     family = "elemwise"
 
     expr: tuple[Expression, ...]
+    grad: Mapping[str, Expression] = field(default_factory=dict)
     ufuncs: ByDType[tuple[str, ...]] = field(default_factory=ByDType)
 
 

@@ -4,13 +4,14 @@ import os
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
+from itertools import product
 from typing import Any
 
 from kgen import resources
 from kgen.ir.dtypes import DType
 from kgen.ir.primitives import EXACT
-from kgen.ir.scalar import walk
-from kgen.spec.catalog import Catalog
+from kgen.ir.scalar import Function, Node, walk
+from kgen.spec.catalog import Catalog, grad_of
 from kgen.spec.model import Elemwise, Fold, Spec
 from kgen.spec.typed import Program, State, TypedFold, Verdict
 
@@ -18,10 +19,21 @@ __all__ = ["FoldProgram", "MapProgram", "Program", "State", "Verdict", "check", 
 
 
 class MapProgram(Program):
-    def __init__(self, catalog: Catalog, spec: Elemwise, dtype: DType, stored: Sequence[DType] = ()) -> None:
-        super().__init__(catalog, spec, dtype, stored)
-        self.function = self._function("expr", self._outputs("expr", spec.expr), self._leaves)
+    def __init__(
+        self, catalog: Catalog, spec: Elemwise, dtype: DType, stored: Sequence[DType] = (), keeps_calls: bool = False
+    ) -> None:
+        super().__init__(catalog, spec, dtype, stored, keeps_calls)
+        self.spec, self.function = spec, self._function("expr", self._outputs("expr", spec.expr), self._leaves)
         self.outputs = self.function.dtypes
+
+    def gradients(self) -> Function:
+        """The spec's `grad`. The result is `out` there, and also `y` unless that name is taken."""
+        values: dict[str, Node] = {}
+        for (key, dtype), prefix in product(self.outputs.items(), ("", "d")):
+            leaf = self.graph.input(f"{prefix}{key}.", dtype)
+            values |= {prefix + name: leaf for name in (key, key.replace("out", "y"))}
+        values = {name: leaf for name, leaf in values.items() if name not in self.spec.let}
+        return self._function("grad", grad_of(self.spec) if self.dtype.is_float else {}, values | self._leaves)
 
     def with_loose_bounds(self, operands: Sequence[Any]) -> list[Any]:
         """A Python integer that bounds a clip need not fit its dtype, as long as it holds nothing back."""
@@ -45,7 +57,7 @@ class FoldProgram(TypedFold):
     """A fold, with the verdict on its laws."""
 
     def __reduce__(self) -> Any:
-        return _unpickled, (self._catalog, self.spec.name, self.dtype, tuple(self.inputs.values()))
+        return _unpickled, (self.catalog, self.spec.name, self.dtype, tuple(self.inputs.values()))
 
     @cached_property
     def verdict(self) -> Verdict:
@@ -57,7 +69,7 @@ class FoldProgram(TypedFold):
             return Verdict(commutative=spec.commutative)
         from kgen.check.verdicts import tested
 
-        return tested(self, self._catalog)
+        return tested(self, self.catalog)
 
     @property
     def commutative(self) -> bool:
@@ -104,7 +116,7 @@ def check(catalog: Catalog) -> None:
     for spec in catalog:
         for dtype in spec.dtypes:
             if isinstance(spec, Elemwise):
-                MapProgram(catalog, spec, dtype)
+                MapProgram(catalog, spec, dtype).gradients()
             elif isinstance(spec, Fold):
                 program = FoldProgram(catalog, spec, dtype)
                 for state in (program.state, program.carried_state):

@@ -30,10 +30,12 @@ class Verdict(NamedTuple):
 class Program:
     """`stored` gives the dtype of each argument in memory, where that isn't `dtype`."""
 
-    def __init__(self, catalog: Catalog, spec: Computation, dtype: DType, stored: Sequence[DType] = ()) -> None:
-        self.graph = Graph()
+    def __init__(
+        self, catalog: Catalog, spec: Computation, dtype: DType, stored: Sequence[DType] = (), keeps_calls: bool = False
+    ) -> None:
+        self.graph = Graph(keeps_calls=keeps_calls)
         self.inputs = dict(zip(spec.args, stored or [dtype] * len(spec.args), strict=True))
-        self._catalog, self._spec, self._dtype = catalog, spec, dtype
+        self.catalog, self._spec, self.dtype = catalog, spec, dtype
         self._leaves = {name: self.graph.input(name, kind) for name, kind in self.inputs.items()}
 
     @property
@@ -51,14 +53,14 @@ class Program:
         """The expressions under one key of the spec. Given a `state`, they are its fields."""
         spec, results = self._spec, {}
         self.graph.start_function()
-        scope = self._catalog.scope(spec, self.graph, self._dtype, values)
+        scope = self.catalog.scope(spec, self.graph, self.dtype, values)
         for name, expression in expressions.items():
             try:
-                text = expression[self._dtype]
+                text = expression[self.dtype]
                 results[name] = self._fit(scope.evaluate(text), state[name]) if state else scope.result(text)
             except SpecError as error:
                 field = key if name == SOLE_FIELD or key in ("expr", "write") else f"{key}.{name}"
-                problem = f"{error.problem} (for {self._dtype})"
+                problem = f"{error.problem} (for {self.dtype})"
                 raise SpecError(problem, spec.file, spec.table, error.field or field) from None
         return Function(results, scope.names)
 
@@ -81,15 +83,17 @@ class Program:
 class TypedFold(Program):
     """`init`, `apply` and `write` take the state's dtypes, since a kernel may hold it in others."""
 
-    def __init__(self, catalog: Catalog, spec: Fold, dtype: DType, stored: Sequence[DType] = ()) -> None:
-        super().__init__(catalog, spec, dtype, stored)
-        self.spec, self.dtype = spec, dtype
+    def __init__(
+        self, catalog: Catalog, spec: Fold, dtype: DType, stored: Sequence[DType] = (), keeps_calls: bool = False
+    ) -> None:
+        super().__init__(catalog, spec, dtype, stored, keeps_calls)
+        self.spec = spec
         self.index = self.graph.input("index", INT64)
         self._count = self.graph.uniform("count", WEAK_INT)
         elements = {name: self.graph.cast(leaf, dtype) for name, leaf in self._leaves.items()}
         values = elements | {"index": self.index, "count": self._count}
         self.read = self._function("read", {name: spec.read[name] for name in spec.init}, values)
-        self.state = self.read.dtypes
+        self.state = self.raw_outputs = self.read.dtypes
         if any(kind.working != kind for kind in self.state.values()):
             self._find_unrounded_fields()
         self.outputs = self._write(self.state).dtypes

@@ -5,9 +5,7 @@ kgen's process starts with an empty cache for each program, so its first call co
 """
 
 import importlib
-import multiprocessing
 import os
-import signal
 import statistics
 import tempfile
 import time
@@ -19,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks import programs_numpy
+from benchmarks.workers import by_turns
 
 ROUNDS, CALLS = 3, 4
 PEERS = {"numpy": "numpy", "jax": "jax", "numba": "numba", "parallel numba": "numba"}  # and the package of each
@@ -106,30 +105,8 @@ def _serve(library: str, case: str, cache: str, pipe: Connection) -> None:
 
 def _measure(case: str, libraries: Sequence[str]) -> tuple[dict[str, float], dict[str, tuple[float, int]]]:
     """Each library's best time over interleaved rounds, and what it sent first."""
-    workers: dict[str, Any] = {}
-    starts, times = {}, dict.fromkeys(libraries, float("inf"))
     with tempfile.TemporaryDirectory() as cache:
-        try:
-            for library in libraries:
-                pipe, theirs = multiprocessing.Pipe()
-                process = multiprocessing.get_context("spawn").Process(
-                    target=_serve, args=(library, case, cache, theirs)
-                )
-                workers[library] = process, pipe
-                process.start()
-                theirs.close()
-                starts[library] = pipe.recv()
-                os.kill(workers[library][0].pid, signal.SIGSTOP)
-            for library in [*libraries] * ROUNDS:
-                process, pipe = workers[library]
-                os.kill(workers[library][0].pid, signal.SIGCONT)
-                pipe.send(True)
-                times[library] = min(times[library], pipe.recv())
-                os.kill(workers[library][0].pid, signal.SIGSTOP)
-        finally:
-            for process, _ in workers.values():
-                process.kill()
-    return times, starts
+        return by_turns(_serve, libraries, [case, cache], ROUNDS)
 
 
 def report(match: str, peers: Sequence[str], runs: int) -> None:

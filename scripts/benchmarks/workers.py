@@ -117,3 +117,33 @@ def _median(calls: Sequence[Call], seconds: float) -> float:
     while len(times) < 3 or time.perf_counter() < end:
         times.append(timed(repeats))
     return statistics.median(times)
+
+
+def by_turns(
+    serve: Callable[..., None], libraries: Sequence[str], args: Sequence[Any], rounds: int
+) -> tuple[dict[str, float], dict[str, Any]]:
+    """Runs `serve(library, *args, pipe)` in a process for each, stopped while another is timed.
+
+    Gives each library's best time over the rounds, and what it sent before those.
+    """
+    workers: dict[str, Any] = {}
+    starts, times = {}, dict.fromkeys(libraries, float("inf"))
+    try:
+        for library in libraries:
+            pipe, theirs = multiprocessing.Pipe()
+            process = multiprocessing.get_context("spawn").Process(target=serve, args=(library, *args, theirs))
+            workers[library] = process, pipe
+            process.start()
+            theirs.close()
+            starts[library] = pipe.recv()
+            os.kill(workers[library][0].pid, signal.SIGSTOP)
+        for library in [*libraries] * rounds:
+            process, pipe = workers[library]
+            os.kill(workers[library][0].pid, signal.SIGCONT)
+            pipe.send(True)
+            times[library] = min(times[library], pipe.recv())
+            os.kill(workers[library][0].pid, signal.SIGSTOP)
+    finally:
+        for process, _ in workers.values():
+            process.kill()
+    return times, starts

@@ -84,12 +84,18 @@ def test_streams_errors_and_variants(emulator):
         "user_specs hard_cases fuzz",
         "fuse exact_results regrouping",
         "rounding limits sequential",
-        "array_programs",
     ],
 )
 def test_conformance(emulator, pytestconfig, names):
     cases = 3000 if pytestconfig.getoption("--whole") else 600
     run_tests(names.split(), "--target=cuda", f"--fuzz-cases={cases}", **emulator)
+
+
+@slow
+@needs_toolkit
+@pytest.mark.parametrize("name", ["array_programs", "vjp"])
+def test_whole_programs(emulator, pytestconfig, name):
+    run_tests([name], "--target=cuda", f"--one-in={1 if pytestconfig.getoption('--whole') else 3}", **emulator)
 
 
 @slow

@@ -249,7 +249,7 @@ def test_autograd_sees_a_write():
         ops.negate(x, out=x)
         with pytest.raises(RuntimeError, match="modified by an inplace operation"):
             loss.backward()
-    with pytest.raises(TypeError, match="requires grad"):
+    with pytest.raises(TypeError, match="out="):
         ops.negate(x.requires_grad_(), out=x)
 
 

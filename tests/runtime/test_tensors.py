@@ -61,9 +61,8 @@ def test_tensors_are_not_copied_and_autograd_sees_a_write():
 
 
 def test_tensors_that_cannot_be_taken():
-    for call in (ops.exp, ops.sum, layers.softmax, lambda x: ops.exp(np.ones(3), out=x)):
-        with pytest.raises(TypeError, match=r"requires grad.*detach\(\)"):
-            call(torch.ones(3, requires_grad=True))
+    with pytest.raises(TypeError, match=r"out=.*detach"):
+        ops.exp(np.ones(3), out=torch.ones(3, requires_grad=True))
     for tensor in (torch.ones(3, device="meta"), torch.ones(3).to_sparse(), torch.ones(3, dtype=torch.complex64)):
         with pytest.raises(TypeError, match="exp: cannot take"):
             ops.exp(tensor)
@@ -79,8 +78,7 @@ def test_a_parameter_is_taken_where_no_gradient_is_recorded(device):
             assert scaled(weight).tolist() == amplified(weight).tolist() == [1, 1, 1]
             assert ops.mul(weight, 1, out=weight) is weight
         for call in (lambda: ops.sum(weight), lambda: scaled(weight.detach()), lambda: amplified(weight.detach())):
-            with pytest.raises(TypeError, match="requires grad"):
-                call()
+            assert call().requires_grad
 
     class Exp(torch.autograd.Function):
         @staticmethod
@@ -112,7 +110,7 @@ def test_a_list_of_tensors_hides_nothing():
     x = torch.ones(3)
     assert ops.sum([x, x]) == 6
     assert len(x.resize_(100)) == 100
-    with pytest.raises(TypeError, match="requires grad"):
+    with pytest.raises(TypeError, match="no gradient"):
         ops.sum([torch.ones((), requires_grad=True)])
 
 

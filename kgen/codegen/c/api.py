@@ -7,7 +7,7 @@ from kgen.codegen import names
 from kgen.codegen.c import entries, linkage
 from kgen.codegen.environment import render
 from kgen.codegen.wrapping import wrap
-from kgen.schedule.forms import Interface
+from kgen.schedule.forms import Backward, Interface
 from kgen.schedule.kernels import Kernel
 from kgen.spec.catalog import Catalog
 from kgen.spec.model import CASTS
@@ -19,6 +19,7 @@ def library_files(
     catalog: Catalog,
     kernels: Sequence[Kernel],
     interfaces: Mapping[str, Interface],
+    backwards: Sequence[Sequence[Backward]],
     texts: Mapping[str, str],
     prefix: str,
 ) -> Iterator[tuple[str, str, str]]:
@@ -33,17 +34,22 @@ def library_files(
         else entries.of_op(catalog, own, prefix)
         for op, own in by_op.items()
     }
+    docs = {op: own[0].spec.doc for op, own in by_op.items()}
+    for variants in backwards:
+        ops.setdefault(op := f"{variants[0].spec.name}_vjp", []).append(entries.of_backward(variants, prefix))
+        docs[op] = f"The backward pass of {variants[0].spec.name}."
+        kernels += {step.kernel.path: step.kernel for each in variants for step in each.schedule.steps}.values()
     files = [_file(f"api/{op}.c", "entries.c", prefix=prefix, entries=own) for op, own in ops.items()]
     yield from files
 
     runtime = [path for path in texts if path.startswith("runtime/") and path.endswith(".c")]
-    compiled = [path for path in runtime if path not in _NOT_IN_THE_LIBRARY] + [kernel.path for kernel in kernels]
+    compiled = [path for path in runtime if path not in _NOT_IN_THE_LIBRARY] + [*{x.path: x for x in kernels}]
     tag = linkage.tag_of([prefix, *texts.values(), *(body for _, _, body in files)])
     private = [name for name in linkage.defined_in(texts[path] for path in compiled) if name != "kgen_set_num_threads"]
     yield _file("api/private/symbols.h", "symbols.h", prefix=prefix, tag=tag, renamings=linkage.renamings(private, tag))
 
     public = linkage.renamings([f"{prefix}_set_num_threads", *(each.name for own in ops.values() for each in own)], tag)
-    documented = [(names.described(op, by_op[op][0].spec.doc), own) for op, own in ops.items()]
+    documented = [(names.described(op, docs[op]), own) for op, own in ops.items()]
     guard = "KGEN_H" if prefix == linkage.DEFAULT_PREFIX else f"KGEN_H_{prefix}"
     yield _file(f"api/{prefix}.h", "header.h", prefix=prefix, tag=tag, guard=guard, renamings=public, ops=documented)
     yield _file("CMakeLists.txt", "CMakeLists.txt", prefix=prefix, sources=[*compiled, *(f"api/{op}.c" for op in ops)])

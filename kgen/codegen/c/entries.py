@@ -1,19 +1,21 @@
 """The C library's functions: the parameters of each, and what it hands to the runtime."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from kgen.codegen import names
 from kgen.codegen.c.lanes import Lane
+from kgen.codegen.c.sequences import Launches, sequence_of
 from kgen.ir.dtypes import BOOL, DType
 from kgen.schedule.composite import unused
-from kgen.schedule.forms import Form, Interface
+from kgen.schedule.forms import Backward, Form, Interface
 from kgen.schedule.kernels import Kernel
 from kgen.spec.catalog import Catalog
 from kgen.spec.model import Computation, Elemwise, Mesh, Scan
 from kgen.spec.programs import program_of
 
-_TAKEN = ("axis", "flags", "workspace", "operands", "choices", "forms", "spans")
+_NUMBERED = [f"{name}{k}" for name in ("slots", "steps") for k in range(1, 5)]
+_TAKEN = (*_NUMBERED, "axis", "flags", "workspace", "operands", "choices", "forms", "spans", "sequences")
 
 
 class Parameter(NamedTuple):
@@ -37,6 +39,11 @@ class Entry(NamedTuple):
     notes: Sequence[str] = ()  # for the header
     forms: Sequence[str] = ()
     spans: Sequence[str] = ()
+    sequences: Sequence[Launches] = ()
+
+    @property
+    def descriptors(self) -> list[tuple[str, str]]:
+        return list(dict.fromkeys(step[:2] for sequence in self.sequences for step in sequence.steps))
 
     @property
     def declaration(self) -> str:
@@ -63,12 +70,32 @@ def of_fused(
     return entries
 
 
+def of_backward(variants: Sequence[Backward], prefix: str) -> Entry:
+    """For one op and dtype."""
+    spec, dtype, _, _, given, _ = variants[0]
+    operands = _parameters([*given.items(), *((f"d{name}", dtype) for name in spec.args)], names.local)
+    inputs, outputs = operands[: len(given)], operands[len(given) :]
+    options = ["axis"] * (not isinstance(spec, Elemwise)) + ["flags"] * isinstance(spec, Scan)
+    passed = ", ".join(options + ["KGEN_ALL_AXES", "0"][len(options) :])
+    parameters = [*_declared(inputs, "const "), *(f"int {name}" for name in options), *_declared(outputs)]
+    parameters.append("kgen_workspace *workspace")
+    labels, call = [x.name for x in operands], f"kgen_call_sequence(sequences, operands, {passed}, workspace)"
+    sequences = [sequence_of(each, labels, _flags(each.exclusive, each.reverse)) for each in variants]
+    return Entry(f"{prefix}_{spec.name}_vjp_{dtype}", "", inputs, outputs, [], parameters, call, sequences=sequences)
+
+
+def _parameters(operands: Iterable[tuple[str, DType]], spelled: Callable[[str], str] = str) -> list[Parameter]:
+    found: list[Parameter] = []
+    for label, dtype in operands:
+        free = unused(spelled(label).replace("_layout", "layout"), [*_TAKEN, *(each.name for each in found)])
+        found.append(Parameter(free, _ctype(dtype)))
+    return found
+
+
 def _computing(catalog: Catalog, name: str, kernels: Sequence[Kernel]) -> Entry:
     first, spec = kernels[0], kernels[0].spec
-    program, operands = program_of(catalog, spec, first.dtype, first.stored), list[Parameter]()
-    for label, _, dtype in names.numbered(program):
-        free = unused(label.replace("_layout", "layout"), [*_TAKEN, *(each.name for each in operands)])
-        operands.append(Parameter(free, _ctype(dtype)))
+    program = program_of(catalog, spec, first.dtype, first.stored)
+    operands = _parameters((label, dtype) for label, _, dtype in names.numbered(program))
     inputs, outputs = operands[: len(program.inputs)], operands[len(program.inputs) :]
     shapes = [*getattr(spec, "shapes", ()), None]
     choices = list(map(_choice, sorted(kernels, key=lambda kernel: (kernel.long, shapes.index(kernel.shape)))))
@@ -142,8 +169,11 @@ def _initialiser(form: Form) -> str:
 
 
 def _choice(kernel: Kernel) -> Choice:
-    flags = ["KGEN_EXCLUSIVE"] * kernel.exclusive + ["KGEN_REVERSE"] * kernel.reverse
-    return Choice(f"{kernel.symbol}_kernel", " | ".join(flags) if flags and not kernel.spec.fused else "0")
+    return Choice(f"{kernel.symbol}_kernel", "0" if kernel.spec.fused else _flags(kernel.exclusive, kernel.reverse))
+
+
+def _flags(exclusive: bool, reverse: bool) -> str:
+    return " | ".join(["KGEN_EXCLUSIVE"] * exclusive + ["KGEN_REVERSE"] * reverse) or "0"
 
 
 def _declared(operands: Sequence[Parameter], qualifier: str = "") -> list[str]:

@@ -80,7 +80,7 @@ def lower(
         )
         return [Lowered(x, is_view=True, is_scalar=False, is_read_only=is_read_only) for x in results], container
     if several := functions.OF_SEVERAL.get(function):
-        made = _call(name_of(given), several, [symbols, *args], options)
+        made = call(name_of(given), several, [symbols, *args], options)
     else:
         made = _by_rule(symbols, given, args, kwargs, out)
     if function in views.FUNCTIONS:
@@ -134,7 +134,7 @@ def _by_rule(symbols: Symbols, given: Any, args: Sequence[Any], kwargs: Mapping[
     if out and rule in reductions.WIDENED_BY_OUT and len(args) < 3 and "dtype" not in options:
         wider = dtypes.promote(first.dtype, out.dtype)
         options |= {"dtype": wider.numpy} if wider.is_float and wider != first.dtype else {}
-    return _call(name_of(given), rule, [first, *args[1:]], options)
+    return call(name_of(given), rule, [first, *args[1:]], options)
 
 
 def _elementwise(
@@ -149,7 +149,7 @@ def _elementwise(
     )
 
 
-def _call(name: str, rule: Callable[..., Any], args: Sequence[Any], options: Mapping[str, Any]) -> Any:
+def call(name: str, rule: Callable[..., Any], args: Sequence[Any], options: Mapping[str, Any]) -> Any:
     try:
         return rule(*args, **options)
     except TypeError:

@@ -13,7 +13,9 @@ from kgen.frontend.numpy.values import NoKernelError, dtype_of, pinned
 from kgen.ir import dtypes
 from kgen.ir.dtypes import BOOL, FLOAT64, DType
 from kgen.ir.symbols import Symbols
-from kgen.ir.tensor import Tensor
+from kgen.ir.tensor import Map, Tensor, mapped
+from kgen.spec import catalog
+from kgen.spec.programs import program_of
 
 
 def astype(x: Tensor, dtype: Any, *, copy: bool = True) -> Tensor:
@@ -42,6 +44,9 @@ def clip(a: Tensor, a_min: Any = None, a_max: Any = None, *, min: Any = None, ma
     bounds = {side: values.operands(a.symbols, [a, bound])[1] for side, bound in enumerate(given) if bound is not None}
     dtype = dtypes.promote(a.dtype, *map(values.kind_of, bounds.values()))
     result = a.cast(dtype)
+    if dtype.is_float and len(bounds) == 2:  # the op has its own gradient at the bounds
+        parts = [result, *(values.typed(a.symbols, bound, dtype) for bound in bounds.values())]
+        return mapped(Map(program_of(catalog.builtin(), catalog.builtin().specs["clip"], dtype, ())), parts)[0]
     for side, bound in bounds.items():
         limit = dtype.limits[side]
         if not (type(bound) is int and dtype.is_integer and (bound >= limit if side else bound <= limit)):

@@ -129,14 +129,17 @@ def gather(a: Tensor, key: Any) -> Checked:
         if not source.array.dtype.isnative:
             raise NoKernelError("kernels give bytes in the machine's order")
         a = a.copied()  # to where the kernels run
-    selection, symbols = select(a, key), a.symbols
-    table, first, dims = selection.table, selection.first, selection.dims
+    return gathered(select(a, key))
+
+
+def gathered(selection: Selection) -> Checked:
+    symbols, table, first, dims = selection.table.symbols, selection.table, selection.first, selection.dims
     safe, check = within_range(selection)
     after = len(table.dims) - first - len(safe)
     before = [_along(creation.iota(symbols, n), len(dims) - 1 - k) for k, n in enumerate(table.shape[:first])]
     rest = [_along(creation.iota(symbols, table.shape[-1 - k]), k) for k in reversed(range(after))]
     indices = [*before, *(_along(index, after) for index in safe), *rest]
-    return Checked(Tensor(symbols, "gather", (table, *indices), a.dtype, dims), check, selection)
+    return Checked(Tensor(symbols, "gather", (table, *indices), table.dtype, dims), check, selection)
 
 
 def _along(x: Tensor, after: int) -> Tensor:

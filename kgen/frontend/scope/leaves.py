@@ -52,5 +52,8 @@ def taken(recorder: Recorder, source: Value, is_written: bool) -> tuple[Value, A
     if backend := backend_of(value):
         recorder.is_repeatable = False
         return source, backend.placeholder(recorder.name, value)
+    if recorder.detaches and tensors.is_tensor(value):
+        recorder.same_type(source)
+        value = (source := recorder.call(tensors.detached, recorder.name, source)).now
     array = value.view() if type(value) is np.ndarray else arrays.as_array(recorder.name, value)
     return guards.array(recorder, source, array, is_written=is_written), array

@@ -106,9 +106,11 @@ def is_numpy_code(value: Any, depth: int = 4) -> bool:
 
 
 def is_op(value: Any) -> bool:
-    """One of kgen's own, or of a user's specs."""
+    """One of kgen's own, or of a user's specs, or a program."""
     if isinstance(value, Function):
         return hasattr(value, "spec")
+    if hasattr(type(value), "__kgen_pure__"):
+        return True
     is_loaded = isinstance(value, functools.partial) and type(value) is not functools.partial
     function = value.func if is_loaded else value
     return type(function) is FunctionType and type(function.__globals__.get("_ops")).__module__ == "kgen.package"
@@ -131,6 +133,8 @@ def role_of(value: Any) -> Role | None:
     owner = value.__self__ if type(value) in (BuiltinFunctionType, MethodType) else None
     home, name = home_of(value), getattr(value, "__name__", "")
     if isinstance(value, np.ufunc | np.finfo | np.iinfo) or isinstance(owner, np.ufunc):
+        return Role.INERT
+    if home == "kgen" and name in ("grad", "vjp"):
         return Role.INERT
     if is_service(value) or (owner is not None and is_service(owner)):
         return Role.EFFECTFUL

@@ -10,7 +10,7 @@ import numpy as np
 
 from kgen.frontend.numpy import values
 from kgen.frontend.numpy.values import NoKernelError
-from kgen.frontend.scope.nodes import Kind, Scope
+from kgen.frontend.scope.nodes import Kind, Node, Scope
 from kgen.frontend.scope.sandbox import Sandbox
 from kgen.frontend.scope.unwrapping import Unwrapper
 from kgen.frontend.tracing import errstate, graphs, plain, templates
@@ -30,13 +30,7 @@ class _NotNewError(Exception):
 
 def call(trace: Trace, scope: Scope, out: Any) -> tuple[Any, Plan | None]:
     """The result, and a plan if later calls may replay it. A rehearsal changes nothing, and has no result."""
-    proxies = {leaf.node: trace.proxy(k) for k, leaf in enumerate(trace.leaves)}
-    for node in (node for node in scope.nodes if node.kind == Kind.LIBRARY):
-        if not (scope.reads.compares_identity and node in scope.direct):
-            proxies[node] = Intercepted(trace, trace.settings.service(node.value))
-    if not scope.reads.tests_classes:  # so that np.ndarray(shape) is traced as np.empty is
-        made = (node for node in scope.nodes if node.value is np.ndarray and node not in scope.direct)
-        proxies |= {node: Intercepted(trace, np.ndarray) for node in made}
+    proxies = proxies_for(trace, scope)
     sandbox, trace.sites.root = Sandbox(scope, proxies, copies_all=bool(trace.report)), sys._getframe()
     if reason := scope.obstacle or scope.effect:
         trace.forbid_replay(reason)
@@ -64,6 +58,17 @@ def call(trace: Trace, scope: Scope, out: Any) -> tuple[Any, Plan | None]:
     finally:
         sandbox.release()
         trace.release()
+
+
+def proxies_for(trace: Trace, scope: Scope) -> dict[Node, Any]:
+    proxies = {leaf.node: trace.proxy(k) for k, leaf in enumerate(trace.leaves)}
+    for node in (node for node in scope.nodes if node.kind == Kind.LIBRARY):
+        if not (scope.reads.compares_identity and node in scope.direct):
+            proxies[node] = Intercepted(trace, trace.settings.service(node.value))
+    if not scope.reads.tests_classes:  # so that np.ndarray(shape) is traced as np.empty is
+        made = (node for node in scope.nodes if node.value is np.ndarray and node not in scope.direct)
+        proxies |= {node: Intercepted(trace, np.ndarray) for node in made}
+    return proxies
 
 
 def _delivered(trace: Trace, result: Any, outs: Sequence[Any]) -> Any:

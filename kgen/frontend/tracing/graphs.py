@@ -24,7 +24,7 @@ from kgen.ir.tensor import Tensor, walk
 from kgen.locks import delays_forks
 
 Action = Callable[[Trace, Sequence[Array]], Any]  # it takes the arrays among the operands
-_ASSIGNMENTS = (operator.setitem, Method("fill"), np.copyto, np.add.at)
+ASSIGNMENTS = (operator.setitem, Method("fill"), np.copyto, np.add.at)
 
 
 class Recipe(NamedTuple):
@@ -34,32 +34,25 @@ class Recipe(NamedTuple):
     can_repeat: bool = True
 
 
+class Operation(NamedTuple):
+    """What a call that is no assignment computes."""
+
+    results: list[Lowered]
+    make: Any  # their container, if they have one
+    outs: list[int]  # the numbers of the arrays among the operands that they are written to
+    function: Any
+
+
 @delays_forks
 def recipe(trace: Trace, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], found: list[Array]) -> Recipe:
     """`found` are the arrays among the operands. Raises NoKernelError."""
-    out, options = kwargs.get("out"), {key: operand(trace, x) for key, x in kwargs.items() if key != "out"}
-    operands = [operand(trace, x) for x in args]
     action: Action
-    if function in _ASSIGNMENTS:
-        if kwargs or not args or not is_tracer(args[0]):
-            raise NoKernelError("it writes to an array from elsewhere, or has options")
-        assign, tensor = writes.assignment(trace, function, operands, found)
-        return Recipe(assign, _work(trace, [tensor]), can_repeat=assign.func is writes.write)
-    if is_in_place := function in dispatch.IN_PLACE:
-        function, out = dispatch.IN_PLACE[function], args[0]
-    outs = [x for x in templates.items(args[-1] if isinstance(function, Function) else out) if x is not None]
-    if not all(is_tracer(x) and x._array.tensor and not x._array.is_scalar for x in outs):
-        raise NoKernelError("it writes to an array from elsewhere")
-    make: Any
-    if isinstance(function, Function):
-        from kgen.frontend.numpy import ops
-
-        results = [Lowered(x) for x in ops.apply(trace.symbols, function, operands)]
-        make = tuple if len(results) > 1 else None
-    else:
-        results, make = dispatch.lower(
-            trace.symbols, function, operands, options, outs[0]._array.tensor if outs else None
-        )
+    if function in ASSIGNMENTS:
+        change = assignment(trace, function, args, kwargs, found)
+        if isinstance(change, writes.Scatter):
+            return Recipe(partial(writes.scatter, change), work_of(trace, [change.tensor]), can_repeat=False)
+        return Recipe(partial(writes.write, [change]), work_of(trace, [change.tensor]))
+    results, make, outs, function = operation(trace, function, args, kwargs)
     if not all(x.result.is_plain for x in results) and (trace.backend or trace.settings.is_generic):
         raise NoKernelError("it takes a slice, or joins arrays")
     first = results[0]
@@ -70,19 +63,49 @@ def recipe(trace: Trace, function: Any, args: Sequence[Any], kwargs: Mapping[str
         return Recipe(partial(meshes.gather, first.selection), Work(math.prod(first.result.shape)), can_repeat=False)
     if first.check:
         results = [first._replace(result=checks.checked(trace, first.result, first.check, found))]
-    work, places = _work(trace, [x.result for x in results]), []
+    work = work_of(trace, [x.result for x in results])
     if outs:
-        before = () if is_in_place else _before_outs(function, args, kwargs)
-        start = sum(map(is_tracer, templates.items(before)))  # by place, since the next operands may not be alike
-        places = list(range(start, start + len(outs)))
-        action = writes.to_outs(trace, results, places, function, found)
+        action = partial(writes.write, writes.to_outs(trace, results, outs, function, found))
     elif first.is_view:
         action = views.viewing(trace, results, make, function, args, kwargs)
     else:
-        is_scalar = found[0].is_scalar if first.is_scalar is None else first.is_scalar
-        own = [x.result.copied() if _is_anothers(x.result, found) else x.result for x in results]
-        action = partial(_make, own, make, is_scalar, any(x.from_arguments for x in found))
-    return Recipe(action, work, places, can_repeat=not first.check)
+        action = making(results, make, found)
+    return Recipe(action, work, outs, can_repeat=not first.check)
+
+
+def assignment(
+    trace: Trace, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], found: list[Array]
+) -> writes.Update | writes.Scatter:
+    if kwargs or not args or not is_tracer(args[0]):
+        raise NoKernelError("it writes to an array from elsewhere, or has options")
+    return writes.assignment(trace, function, [operand(trace, x) for x in args], found)
+
+
+def operation(trace: Trace, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Operation:
+    out, options = kwargs.get("out"), {key: operand(trace, x) for key, x in kwargs.items() if key != "out"}
+    operands = [operand(trace, x) for x in args]
+    if is_in_place := function in dispatch.IN_PLACE:
+        function, out = dispatch.IN_PLACE[function], args[0]
+    outs = [x for x in templates.items(args[-1] if isinstance(function, Function) else out) if x is not None]
+    if not all(is_tracer(x) and x._array.tensor and not x._array.is_scalar for x in outs):
+        raise NoKernelError("it writes to an array from elsewhere")
+    before = _before_outs(function, args, kwargs) if outs and not is_in_place else ()
+    start = sum(map(is_tracer, templates.items(before)))  # by place, since the next operands may not be alike
+    places = list(range(start, start + len(outs)))
+    if not isinstance(function, Function):
+        first = outs[0]._array.tensor if outs else None
+        return Operation(*dispatch.lower(trace.symbols, function, operands, options, first), places, function)
+    from kgen.frontend.numpy import ops
+
+    results = [Lowered(x) for x in ops.apply(trace.symbols, function, operands)]
+    return Operation(results, tuple if len(results) > 1 else None, places, function)
+
+
+def making(results: Sequence[Lowered], make: Any, found: Sequence[Array]) -> Action:
+    """For new arrays."""
+    is_scalar = found[0].is_scalar if results[0].is_scalar is None else results[0].is_scalar
+    own = [x.result.copied() if _is_anothers(x.result, found) else x.result for x in results]
+    return partial(_make, own, make, is_scalar, any(x.from_arguments for x in found))
 
 
 def _before_outs(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, ...]:
@@ -126,7 +149,7 @@ def _make(
     return make(made) if make else made[0]
 
 
-def _work(trace: Trace, results: Sequence[Tensor]) -> Work:
+def work_of(trace: Trace, results: Sequence[Tensor]) -> Work:
     """It also gives each new tensor its line."""
     cost, line, shapes = 0, trace.report and sites.line(), [x.dims for x in results]
     for tensor in walk(results, lambda x: x.line is not None or x.op == "parameter"):

@@ -23,6 +23,8 @@ class Tracing(Trace):
     """What tracers call."""
 
     def apply(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        if self.inner:
+            return self.inner.apply(function, args, kwargs)
         if function is operator.setitem and self.is_open and views.is_assigned_back(*args):
             return None
         if self.is_open:

@@ -200,8 +200,8 @@ class Pending:
         return self.interpreter.variables[ref].now
 
 
-def remember(table: dict[Any, Any], key: object, value: Any) -> Any:
-    if len(table) >= MOST_REMEMBERED:
+def remember(table: dict[Any, Any], key: object, value: Any, most: int = MOST_REMEMBERED) -> Any:
+    if len(table) >= most:
         table.clear()
     table[key] = value
     return value

@@ -36,9 +36,11 @@ def line() -> Line | None:
     return frame and Line(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name)
 
 
-def cannot_trace(problem: str, way_out: str, kind: type[TraceError] = TraceError) -> TraceError:
+def cannot_trace(
+    problem: str, way_out: str, kind: type[TraceError] = TraceError, place: Line | None = None
+) -> TraceError:
     message = f"{problem}; {way_out}"
-    if place := line():
+    if place := place or line():
         message = f"{place.file}:{place.number}: in {place.function}: {message}" + f"\n    {place.text}" * bool(
             place.text
         )

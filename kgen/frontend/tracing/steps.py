@@ -47,7 +47,7 @@ def library_step(trace: Trace, function: Any, args: Sequence[Any], kwargs: Mappi
         if not trace.is_open:
             return plainly(trace, function, args, kwargs)
 
-    outcome = _effects(function, args, kwargs)
+    outcome = effects_of(function, args, kwargs)
     may_share = not trace.backend or is_slice or function in views.PROBED or name.startswith(_GIVE_VIEWS)
     if trace.backend and any(is_tracer(x) and not x._array.in_numpy for x in outcome.written or ()):
         _check_lazy_write(function, args[0])
@@ -79,7 +79,7 @@ def library_step(trace: Trace, function: Any, args: Sequence[Any], kwargs: Mappi
 def plainly(trace: Trace, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Once the trace is over."""
     if trace.has_tensors:
-        for tracer in filter(is_tracer, _effects(function, args, kwargs).written or ()):
+        for tracer in filter(is_tracer, effects_of(function, args, kwargs).written or ()):
             trace.note_write(tracer._array)
     result = function(*map(trace.plain, args), **{key: trace.plain(x) for key, x in kwargs.items()})
     return next((x for x in args if is_tracer(x) and x._array.real is result), result)
@@ -125,7 +125,7 @@ def _has_proxies(value: Any) -> bool:
     return any(isinstance(x, Proxy) for x in templates.items(value))
 
 
-def _effects(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Effects:
+def effects_of(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Effects:
     if isinstance(function, Function):
         written = templates.items(args[function.written])  # type: ignore[attr-defined]
         return Effects(True, [x for x in written if x is not None])
@@ -169,10 +169,13 @@ def _in_library(function: Any, tracers: Sequence[Any], is_view: bool) -> Any:
     elsewhere = next((x for x in tracers if not x._array.in_numpy), None)
     if elsewhere is None or elsewhere._trace.backend or isinstance(function, Function):
         return function
+    return device_view(function) if is_view else on_device(function, elsewhere._trace.real(elsewhere))
+
+
+def on_device(function: Any, owner: Any) -> Any:
     from kgen.frontend.tracing import devices
 
-    owner = elsewhere._trace.real(elsewhere)
-    if found := device_view(function) if is_view else devices.library_function(function, owner):
+    if found := devices.library_function(function, owner):
         return found
     problem = f"neither kgen nor {device.library_of(owner)} has NumPy's {dispatch.name_of(function)} for a device"
     raise sites.cannot_trace(problem, "do that outside the fused function")

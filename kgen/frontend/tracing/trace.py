@@ -56,6 +56,8 @@ class Trace:
         self.on_host = all(_in_numpy(leaf) for leaf in leaves)
         self.has_tensors = any(tensors.is_tensor(leaf.node.value) and leaf.node.in_arguments for leaf in leaves)
         self.is_open, self.has_given_up = True, False
+        self.is_held = False  # it must neither be cut nor given up, since a program is being run
+        self.inner: Any = None  # the capture that takes its operations for now
         self.reason = ""  # why a later call cannot replay it
         self.needs_quiet = False  # a step could warn of a float error
         self.has_steps = False  # that are no kernels, or that write
@@ -237,13 +239,13 @@ class Trace:
 
     def begin(self) -> None:
         """Before each operation."""
-        if errstate.current() is not self._errstate:
+        if errstate.current() is not self._errstate and not self.is_held:
             self._errstate = errstate.current()
             if self.on_host and errstate.raises():
                 self.give_up("float errors are set to raise")
         if self.pending.postponed:
             self.pending.flush()
-        if self.costs.pending_cost < TURN_COST or not self.is_open or self.settings.is_generic:
+        if self.costs.pending_cost < TURN_COST or not self.is_open or self.is_held or self.settings.is_generic:
             self._path = ()
             return
         before, self._path = self._path, self.sites.path()
@@ -272,7 +274,7 @@ class Trace:
             self._most_arrays = 2 * len(self._arrays) + 1024
         if self.pending.length > MOST_REPLAYED:
             self.forbid_replay(f"it has more than {MOST_REPLAYED} steps")
-        if self.on_host and not self.settings.strict:
+        if self.on_host and not self.settings.strict and not self.is_held:
             if costs.is_scalar_work:
                 self.give_up("it works on single numbers")
             elif self.reason and costs.loses_much(self.pending.is_in_loop):

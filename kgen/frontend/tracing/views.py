@@ -38,9 +38,12 @@ def viewing(
         calls.append(with_keywords(call if base.in_numpy else steps.device_view(call), tuple(kwargs)))
     if tensor.op == "reshape":
         return partial(_reshape, tensor, calls[0], parts)
-    key = recipes.key_of(args[1:], []) if function is operator.getitem else None
-    views = [(x.result, call, parts, key) for x, call in zip(results, calls, strict=True)]
+    views = [(x.result, call, parts, key_of(function, args)) for x, call in zip(results, calls, strict=True)]
     return partial(_view, views, results[0].is_read_only, make)
+
+
+def key_of(function: Any, args: Sequence[Any]) -> Any:
+    return recipes.key_of(args[1:], []) if function is operator.getitem else None
 
 
 def _item_of(function: Callable[..., Any], k: int, *args: Any, **kwargs: Any) -> Any:

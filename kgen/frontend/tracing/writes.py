@@ -5,7 +5,6 @@ Any other is postponed until the next operation, by when Python may have let go 
 
 import operator
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,9 +32,19 @@ class Update(NamedTuple):
     successor: Tensor | None  # what the root stands for from now on, if it is written whole and not shared
 
 
+class Scatter(NamedTuple):
+    adds: bool
+    selection: indexing.Selection
+    value: Tensor
+
+    @property
+    def tensor(self) -> Tensor:
+        return self.value.broadcast_to(self.selection.dims)
+
+
 def to_outs(
     trace: Trace, results: Sequence[Lowered], places: Sequence[int], function: Any, found: Sequence[Array]
-) -> "partial[None]":
+) -> list[Update]:
     """As `out=` does."""
     if len(places) != len(results):
         raise ValueError(f"{trace.name}: out must hold {len(results)} arrays, not {len(places)}")
@@ -49,13 +58,11 @@ def to_outs(
         new = ufuncs.written(old, result.result)
         new = new if result.where is True else ufuncs.masked(new.cast(old.dtype), result.where, old)
         updates.append(_update(place, found[place], old, new))
-    return partial(write, updates)
+    return updates
 
 
-def assignment(
-    trace: Trace, function: Any, operands: Sequence[Any], found: list[Array]
-) -> tuple["partial[None]", Tensor]:
-    """For an assignment to items, `fill`, `np.copyto` and `np.add.at`. It also gives the tensor that is written."""
+def assignment(trace: Trace, function: Any, operands: Sequence[Any], found: list[Array]) -> Update | Scatter:
+    """For an assignment to items, `fill`, `np.copyto` and `np.add.at`."""
     has_key = function in (operator.setitem, np.add.at)
     if trace.backend or trace.settings.is_generic or found[0].is_scalar or len(operands) != 2 + has_key:
         raise NoKernelError("it assigns to some of the elements")
@@ -88,11 +95,9 @@ def assignment(
         selection = indexing.select(array, key)
         new = ufuncs.fitted(array.dtype, selection.dims, given, trace.symbols)
         _check_axes(function, value, given, selection.dims)
-        name = "incr_mesh_indexing" if function == np.add.at else "set_mesh_indexing"
-        return partial(_scatter, name, selection, new), new.broadcast_to(selection.dims)
+        return Scatter(function == np.add.at, selection, new)
     _check_axes(function, value, given, part.dims)
-    new = new.copied()
-    return partial(write, [_update(0, found[0], part, new)]), new
+    return _update(0, found[0], part, new.copied())
 
 
 def _check_axes(function: Any, value: Any, given: values.Operand, dims: Dims) -> None:
@@ -101,10 +106,11 @@ def _check_axes(function: Any, value: Any, given: values.Operand, dims: Dims) ->
         raise NoKernelError("its value has too many axes")
 
 
-def _scatter(name: str, selection: indexing.Selection, value: Tensor, trace: Trace, found: list[Array]) -> None:
+def scatter(change: Scatter, trace: Trace, found: list[Array]) -> None:
+    adds, selection, value = change
     operands = meshes.scatter_operands(selection, value, trace, found)  # they keep what a flush would let go of
     _check_memory(trace, found[0])
-    meshes.scatter(name, selection, operands, trace)
+    meshes.scatter("incr_mesh_indexing" if adds else "set_mesh_indexing", selection, operands, trace)
 
 
 def _update(place: int, array: Array, old: Tensor, new: Tensor) -> Update:

@@ -164,7 +164,8 @@ class _Reading:
     needs_rounded = frozenset[str]()
 
     def __init__(self, program: FoldProgram, inputs: State, read: Function, outputs: State) -> None:
-        self._program, self.inputs, self.read, self.outputs = program, inputs, read, outputs
+        self._program, self.inputs, self.read = program, inputs, read
+        self.outputs = self.raw_outputs = outputs
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._program, name)

@@ -197,6 +197,27 @@ kgen_status kgen_call_fused_fold(const kgen_choice *choices, bool refuses_empty,
     return status;
 }
 
+kgen_status kgen_call_sequence(const kgen_sequence *sequences, const kgen_operand *operands, int axis, int flags,
+                               kgen_workspace *workspace)
+{
+    const kgen_sequence *chosen = sequences;
+    while (chosen->steps && chosen->flags != flags)
+        chosen++;
+    kgen_signature signature = {.inputs = chosen->inputs, .outputs = chosen->outputs};
+    for (int k = 0; k < chosen->inputs + chosen->outputs; k++)
+        signature.itemsize[k] = (uint8_t)chosen->slots[k].itemsize;
+    call_arrays call;
+    uint64_t axes;
+    if (!chosen->steps || !open_arrays(&call, &signature, operands, kgen_only_asks(workspace))
+        || !open_axis(&axes, &call.array[chosen->inputs], 1, axis))
+        return KGEN_BAD_ARGUMENT;
+    if (!kgen_only_asks(workspace) && kgen_overlaps(&signature, call.array, false))
+        return KGEN_OVERLAP;
+    start_asking(workspace);
+    KGEN_IN_DEFAULT_FLOAT_MODE;
+    return kgen_run_sequence(chosen, call.array, axes, workspace);
+}
+
 kgen_status kgen_call_diag(const kgen_diag_kernel *kernel, const kgen_operand *operands, int64_t k)
 {
     call_arrays call;

@@ -3,6 +3,7 @@
 
 #include "forms.h"
 #include "halves.h"
+#include "sequence.h"
 
 // Gives a function, which the header has renamed, its plain name too.
 #ifdef __ELF__
@@ -40,3 +41,7 @@ kgen_status kgen_call_fused_map(const kgen_map_kernel *kernel, const kgen_form *
 kgen_status kgen_call_fused_fold(const kgen_choice *choices, bool refuses_empty, const kgen_form *forms,
                                  const uint32_t *spans, const kgen_operand *operands, int axis,
                                  kgen_workspace *workspace);
+
+// Runs the sequence that has those flags. An elementwise op's has no folds, and takes KGEN_ALL_AXES.
+kgen_status kgen_call_sequence(const kgen_sequence *sequences, const kgen_operand *operands, int axis, int flags,
+                               kgen_workspace *workspace);

@@ -1,0 +1,1 @@
+"""PyTorch's autograd, and calls within torch.compile."""
