@@ -13,6 +13,7 @@ from kgen.frontend.numpy import values
 from kgen.frontend.numpy.values import Scalar, Snapshot
 from kgen.frontend.scope.nodes import Scope
 from kgen.frontend.scope.sandbox import Sandbox
+from kgen.frontend.scope.survey import survey
 from kgen.frontend.scope.unwrapping import Unwrapper
 from kgen.frontend.tracing import calls, errstate, graphs, interpreter, plain, steps, templates
 from kgen.frontend.tracing.plans import Build, Plan, Symbol
@@ -20,8 +21,9 @@ from kgen.frontend.tracing.sites import Sites
 from kgen.frontend.tracing.trace import Settings
 from kgen.frontend.tracing.tracers import Number, Proxy, is_tracer
 from kgen.function import backend_of
-from kgen.gradients.capture import Capture, Given
+from kgen.gradients.capture import Capture
 from kgen.gradients.programs import Program
+from kgen.gradients.whole import Given
 from kgen.runtime import arrays, device, tensors
 from kgen.runtime.recorder import Recorder, as_tuple
 from kgen.schedule.scheduler import Options
@@ -87,31 +89,33 @@ class Capturing(Fused):
     def call_in_full(self, recorder: Recorder) -> Any:
         function, *args, kwargs, _ = [x.now for x in recorder.arguments]
         kwargs, options, recorder.detaches = kwargs or {}, _options(function), True
-        recorder.name, self._names = options.name, ["function", *_names(function, len(args))]
-        scope = self.survey(recorder)
+        recorder.name, names = options.name, _names(function, len(args))
+        scope = survey(recorder, self.function, ["function", *names])
         if scope.is_nested:
             recorder.is_repeatable = False
-            return self._nested(recorder, options, function, args, kwargs)
+            trace = Capture(recorder, [], Settings(options), Sites((), False))
+            with trace.within(node.value._trace for node in scope.nodes if isinstance(node.value, Proxy)):
+                given = [
+                    templates.mapped(x, trace.argument(name), records=True) for x, name in zip(args, names, strict=True)
+                ]
+                call, sources = self._called(trace, lambda: function(*given, **kwargs), given, lambda x: x)
+            return call, *(x.value if type(x) in (Given, Scalar) else x.array for x in sources)
         if any(backend_of(leaf.taken.now) for leaf in scope.leaves):
             raise TypeError(f"{options.name}: there are no gradients on Dask arrays; compute them first")
         if not (found := self._history.plan_for(scope, history.sketch_of(args, kwargs))):
             constants = [*scope.reads.numbers, *((type(x), x) for x in self._history.steady_numbers(scope))]
             places = Sites(constants, len(constants) == len(scope.reads.numbers) + len(scope.numbers))
-            trace = Capture(
-                recorder.aside(), scope.leaves, self.settings(scope)._replace(options=options), places, None
-            )
-            plan = self._captured(trace, scope)
+            settings = self.settings(scope)._replace(options=options)
+            trace = Capture(recorder, scope.leaves, settings, places, is_pure=self._is_pure)
+            with trace.within(()):
+                plan = self._captured(trace, scope)
             recorder.is_repeatable &= not trace.reason
             if not trace.reason:
                 self._history.keep(scope, plan)
             found = plan, plan.symbols.values
         return interpreter.replay(found[0], recorder, scope.leaves, found[1])
 
-    def parameter_names(self, count: int) -> list[str]:
-        return (self._names + ["x"] * count)[:count]
-
     def _captured(self, trace: Capture, scope: Scope) -> Plan:
-        trace.start(is_pure=self._is_pure)
         sandbox = Sandbox(scope, calls.proxies_for(trace, scope), copies_all=self._is_pure)
         trace.symbols.guarded.update(k for k, leaf in enumerate(trace.leaves) if leaf.array is not None)
         if reason := scope.obstacle or scope.effect:
@@ -129,35 +133,10 @@ class Capturing(Fused):
                     sandbox.write_back(unwrap)
             finally:
                 sandbox.release()
-                trace.is_open, trace.sites.root = False, None
         if any(type(source) is Given for source in sources):
             trace.forbid_replay("it reads an array that no guard covers")
-        return Plan(
-            trace.symbols,
-            [],
-            Build(as_tuple, [call._replace(reason=trace.reason), *(_template(trace, x) for x in sources)]),
-            False,
-        )
-
-    def _nested(self, recorder: Recorder, options: Options, function: Any, args: Sequence[Any], kwargs: Any) -> Any:
-        """Within another trace, whose sandbox it is in already."""
-        outers = {x._trace for x in templates.items((args, kwargs), records=True) if isinstance(x, Proxy)}
-        outers = {x for x in map(_innermost, outers) if x.is_open}
-        trace = Capture(recorder.aside(), [], Settings(options), Sites((), False), None)
-        trace.start()
-        for outer in outers:
-            trace.on_host, trace.has_tensors, outer.inner = outer.on_host, outer.has_tensors, trace
-        try:
-            given = [
-                templates.mapped(x, trace.argument(name), records=True)
-                for x, name in zip(args, self._names[1:], strict=True)
-            ]
-            call, sources = self._called(trace, lambda: function(*given, **kwargs), given, lambda x: x)
-        finally:
-            trace.is_open, trace.sites.root = False, None
-            for outer in outers:
-                outer.inner = None
-        return call, *(x.value if type(x) in (Given, Scalar) else x.array for x in sources)
+        parts = [call._replace(reason=trace.reason), *(_template(trace, x) for x in sources)]
+        return Plan(trace.symbols, [], Build(as_tuple, parts), False)
 
     def _called(
         self, trace: Capture, run: Callable[[], Any], args: Sequence[Any], unwrap: Callable[[Any], Any]
@@ -194,10 +173,6 @@ class Capturing(Fused):
 @lru_cache(64)
 def capturing(chosen: tuple[int, ...] | None) -> Capturing:
     return Capturing(chosen)
-
-
-def _innermost(trace: Any) -> Any:
-    return _innermost(trace.inner) if trace.inner else trace
 
 
 def _plain(trace: Capture, value: Any) -> Any:

@@ -1,6 +1,8 @@
 """`kgen.vjp` and `kgen.grad`, on either target."""
 
 import dataclasses
+import gc
+import weakref
 from types import SimpleNamespace
 
 import array_programs
@@ -179,6 +181,7 @@ def test_kinks_are_pytorchs():
     assert slopes_of(lambda x: ops.relu(x) + abs(x), -1, 0, 1) == [-1, 0, 2]
     assert slopes_of(lambda x: np.maximum(x, 1).sum() + x.max(), 0, 1, 1, 1, 1) == [0, 0.75, 0.75, 0.75, 0.75]
     assert slopes_of(lambda x: np.clip(x, 0, 1), -1, 0, 1, 2) == [0, 1, 1, 0]
+    assert slopes_of(lambda x: np.linalg.norm(x) + x.std(), 0, 0) == [0, 0]
 
 
 def test_the_side_that_is_not_taken_leaks_no_nan(load):
@@ -266,6 +269,23 @@ def test_containers_and_numbers():
     assert (layer.weight.tolist(), inputs["x"].tolist(), inputs["unused"].tolist()) == ([3, 12], [3, 12], [0, 0])
     assert layer.size is inputs["k"] is scale is None
     assert kgen.grad(lambda x: x * x)(3.0) == 6
+
+
+def test_an_inner_gradient_does_not_confuse_its_argument_with_an_outer_ones():
+    assert kgen.grad(lambda a: kgen.grad(lambda b: a * b * b)(2.0))(3.0) == 4
+    assert kgen.grad(lambda a: a * kgen.grad(lambda b: a + b)(a))(3.0) == 1
+
+
+def test_no_array_is_kept_alive():
+    x = np.ones(3)
+    alive, gradient = weakref.ref(x), kgen.grad(lambda x: np.array([x[0] * 2, x[1]]).sum() if x[0] > 0 else 0.0)
+    gc.disable()
+    try:
+        assert gradient(x).tolist() == [2, 1, 0]
+        del x
+        assert alive() is None
+    finally:
+        gc.enable()
 
 
 def test_a_pullback_does_not_see_later_changes():

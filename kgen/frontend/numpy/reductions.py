@@ -13,7 +13,8 @@ from kgen.frontend.numpy.ufuncs import call
 from kgen.frontend.numpy.values import Checked, NoKernelError, Scalar, dtype_of, pinned
 from kgen.ir import dtypes, shapes
 from kgen.ir.dtypes import BOOL, FLOAT64, INT64, UINT64
-from kgen.ir.tensor import Tensor
+from kgen.ir.tensor import Map, Tensor, mapped
+from kgen.spec.programs import program_of
 
 
 def _axes(x: Tensor, axis: Any, *, several: bool = True) -> tuple[int, ...]:
@@ -38,6 +39,11 @@ def _floated(x: Tensor, dtype: Any = None) -> Tensor:
     if not kind.is_float:
         raise NoKernelError("it averages in an integer dtype")
     return x.cast(kind)
+
+
+def _root(x: Tensor) -> Tensor:
+    specs = folds.numpy_specs()
+    return mapped(Map(program_of(specs, specs.specs["root"], x.dtype, ())), [x])[0]
 
 
 def _start(x: Tensor, initial: Any) -> Tensor:
@@ -130,7 +136,7 @@ def var(
 def std(
     a: Tensor, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: Any = False, where: Any = True
 ) -> Tensor:
-    return call(np.sqrt, var(a, axis, dtype, ddof=ddof, keepdims=keepdims, where=where))
+    return _root(var(a, axis, dtype, ddof=ddof, keepdims=keepdims, where=where))
 
 
 def ptp(a: Tensor, axis: Any = None, *, keepdims: Any = False) -> Tensor:
@@ -144,7 +150,7 @@ def count_nonzero(a: Tensor, axis: Any = None, *, keepdims: Any = False) -> Tens
 def norm(x: Tensor, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Tensor:
     if (axis is not None and len(_axes(x, axis)) > 2) or pinned(ord) not in (None, *[2] * (len(_axes(x, axis)) == 1)):
         raise NoKernelError("of the norms, only the Euclidean one has a kernel")
-    return call(np.sqrt, _fold("sum_sqr", _floated(x), axis, keepdims))
+    return _root(_fold("sum_sqr", _floated(x), axis, keepdims))
 
 
 def _numbers_of(a: Tensor) -> Tensor | bool:
@@ -173,7 +179,7 @@ def nanvar(a: Tensor, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, kee
 
 
 def nanstd(a: Tensor, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: Any = False) -> Tensor:
-    return call(np.sqrt, nanvar(a, axis, dtype, ddof=ddof, keepdims=keepdims))
+    return _root(nanvar(a, axis, dtype, ddof=ddof, keepdims=keepdims))
 
 
 def nan_position(name: str, a: Tensor, axis: Any = None, *, keepdims: Any = False) -> Tensor | Checked:
