@@ -1,4 +1,4 @@
-"""What KGEN_LOG turns on: a line on standard error for each thing that is compiled or loaded."""
+"""What KGEN_LOG turns on: a line on standard error for each thing that is compiled or loaded, or left to PyTorch."""
 
 import os
 import sys

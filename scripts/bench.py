@@ -27,7 +27,8 @@ from kgen.toolchain import compiler, isa
 PEERS = ("numpy", "torch", "jax")
 FUSING_PEERS = ("torch", "jax", "numba", "numexpr")  # for the fused group, in which PyTorch is torch.compile
 GROUPS = ("elemwise", "axis", "index", "call", "fused")
-OTHERS = ("programs", "gradients", "sweep", "growth", "startup", "plain", "loops", "small")
+OF_PYTORCH = ("layers", "training", "models")
+OTHERS = ("programs", "gradients", *OF_PYTORCH, "sweep", "growth", "startup", "plain", "loops", "small")
 
 
 class Result(NamedTuple):
@@ -113,6 +114,13 @@ def main() -> None:
         programs.report(options.match, peers, options.runs)
     if "gradients" in groups:
         gradients.report(options.match, options.runs)
+    for name in (name for name in OF_PYTORCH if name in groups):
+        from benchmarks import layers, models
+
+        if name == "models":
+            models.report(options.match, options.runs)
+        else:
+            layers.report(name, options.match, options.runs)
     if "plain" in groups:
         plain.report(options.match)
     if "growth" in groups:

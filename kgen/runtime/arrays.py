@@ -13,7 +13,7 @@ from kgen.runtime import device, foreign, subclasses, tensors
 
 Array = np.ndarray[Any, Any]
 
-_NUMBERS = frozenset([bool, int, float, *np.sctypeDict.values()])
+NUMBERS = frozenset([bool, int, float, *np.sctypeDict.values()])
 _MOST_AXES = 64
 _ZEROS = bytes(16)
 
@@ -87,7 +87,7 @@ def _bare(op: str, value: Any, depth: int) -> Any:
             return shared
         if hasattr(value, "__array__"):  # it may have labels or units, which a result would lack
             raise TypeError(f"{op}: cannot take a {type(value).__name__} on the host; pass numpy.asarray of it")
-    if not isinstance(value, Sequence) or isinstance(value, str) or _NUMBERS.issuperset(map(type, value)):
+    if not isinstance(value, Sequence) or isinstance(value, str) or NUMBERS.issuperset(map(type, value)):
         return value
     if not depth:
         raise ValueError("it is nested too deeply")

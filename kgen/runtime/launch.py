@@ -4,6 +4,7 @@ import math
 import operator
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,7 @@ def run(
     extents: Extents,
     parameters: list[Value],
     targets: Mapping[int, Value],
+    places: Mapping[int, Value] = MappingProxyType({}),
     *,
     any_shape: bool = False,
     beside: Value | None = None,
@@ -34,17 +36,19 @@ def run(
 ) -> list[Value]:
     """The results. `targets` has arrays for some of them, by their numbers. It takes over the list of `parameters`.
 
-    With `any_shape` the one kernel is a map, whose operands the runtime checks against each other. `beside` is a device
-    array, for kernels that may read none. With `may_overlap`, targets that overlap parameters are likely to again.
+    `places` has new arrays for others. With `any_shape` the one kernel is a map, whose operands the runtime checks
+    against each other. `beside` is a device array, for kernels that may read none. With `may_overlap`, targets that
+    overlap parameters are likely to again.
     """
     steps, written = bound(recorder.library, schedule, extents), {schedule.results[k]: x for k, x in targets.items()}
     # A kernel copes with its own overlaps, but it must not overwrite what a later one reads.
     direct = {view.buffer: written.pop(view.buffer) for view in steps[-1].outputs if view.buffer in written}
+    placed = {schedule.results[k]: x for k, x in places.items()}
     if beside or any(type(x.now) is not np.ndarray for x in (*parameters, *targets.values())):
         from kgen.runtime.cuda import schedules
 
         parameters += filter(None, [beside])
-        return schedules.run(recorder, schedule, steps, extents, parameters, direct, written)
+        return schedules.run(recorder, schedule, steps, extents, parameters, direct | placed, written)
 
     for buffer, target in list(direct.items()) if may_overlap else ():  # the smaller side goes through a copy
         clashing = [k for k, x in enumerate(parameters) if _clash(target.now, x.now)]
@@ -52,7 +56,7 @@ def run(
             written[buffer], clashing = direct.pop(buffer), []
         for k in clashing:
             parameters[k] = recorder.call(np.ndarray.copy, parameters[k])
-    memory = dict(direct)
+    memory = direct | placed
     for buffer in schedule.inputs:
         if buffer.parameter is not None:
             memory[buffer] = parameters[buffer.parameter]

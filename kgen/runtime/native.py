@@ -141,6 +141,7 @@ class Runtime:
 
         self.kernel, self.diag, self.mesh = method("kernel"), method("diag"), method("mesh")
         self.run_first = _new_builtin(method("run_first"), MISS, None)
+        self.use_team = library.symbol("kgen_use_team", "void(*)(uintptr_t, int)")
         _introduce_interpreter(library)
         threads.register_pool(library.symbol("kgen_set_num_threads", "void(*)(int)"))
 

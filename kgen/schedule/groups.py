@@ -44,7 +44,9 @@ class Group:
         if self.levels and not (fields <= MAX_FIELDS and self._has_room(loads, more)):
             return False
         self.levels[folding] = max((self.levels[load.buffer.maker] + 1 for load in own), default=0)
-        self._take(loads, needs_row=bool(own))
+        per_row = [x for x in loads if any(x.placement) and folding.op.axes.isdisjoint(x.placement)]
+        is_along = self._may_be_row and max(extents_of(self.dims)) in folding.op.axes
+        self._take(loads, needs_row=bool(own) or (is_along and len(per_row) > 1))  # a reduction would stage each
         return True
 
     def _add_store(self, store: Store, loads: Sequence[Load]) -> bool:
@@ -54,7 +56,12 @@ class Group:
         if self.lead is None:
             fits = not own and extents == extents_of(self.dims)
             return fits and self._put(store, store.node, natural(store.dims), needs_row=False)
-        if not own or not all(load.buffer.maker in self.levels for load in own) or not self._has_room(loads, 1):
+        if not own:  # such as the sum that a norm is of, which is then read from memory only once
+            fits = self.is_row and extents == extents_of(self.dims) and any(load in self.inputs for load in loads)
+            return (
+                fits and self._has_room(loads, 1) and self._put(store, store.node, natural(store.dims), needs_row=True)
+            )
+        if not all(load.buffer.maker in self.levels for load in own) or not self._has_room(loads, 1):
             return False
 
         # The store has the axes of the folds' results, in any order, or else it has all of the group's.

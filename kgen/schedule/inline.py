@@ -55,7 +55,11 @@ class _Inliner:
 
     def result(self, number: int) -> Buffer:
         x = self._as_last_seen(self._values[number])
-        buffer = self.loops.store("result", Store(self._graph.cast(x.node, x.dtype), x.dims, x.nodes), x.dims)
+        is_widened = (
+            x.node.op == "cast" and x.node.args[0].dtype == x.dtype != x.node.dtype
+        )  # so it is rounded only once
+        node = x.node.args[0] if is_widened else self._graph.cast(x.node, x.dtype)
+        buffer = self.loops.store("result", Store(node, x.dims, x.nodes), x.dims)
         buffer.like = x.like or ()
         return buffer
 
@@ -66,7 +70,8 @@ class _Inliner:
             x = self._values[number]
             is_small = x.loads and extents_of(x.dims) != whole and not any(load.buffer.maker for load in x.loads)
             least = self._hoists if extents_of(x.dims) else WORTH_HOISTING  # a number's kernel would cut a row's in two
-            if is_small and Function({"": x.node}, {}).cost >= least:
+            halves_lanes = extents_of(x.dims) and x.dtype.size < 8 and any(y.buffer.dtype == INT64 for y in x.loads)
+            if is_small and (halves_lanes or Function({"": x.node}, {}).cost >= least):
                 self._values[number] = self._stored(x, x.dims)
 
     def _make_room(self, numbers: Sequence[int]) -> None:

@@ -4,17 +4,15 @@ Each library has its own process. Calls take two sets of arrays by turns, and kg
 """
 
 import functools
-import statistics
-import time
 from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection
 from typing import Any
 
 import numpy as np
 
-from benchmarks.workers import by_turns
+from benchmarks.workers import by_turns, serve_rounds
 
-ROUNDS, SECONDS = 5, 0.15
+ROUNDS = 5
 JAX, TORCH = ("lax.scan", "associative_scan"), ("eager", "Inductor")
 CASES: dict[str, tuple[str, Sequence[Sequence[int]], int]] = {  # a function, its arguments' shapes, and its axis
     "recurrence (8, 1024, 256), axis 1": ("recurrence", [(8, 1024, 256)] * 2, 1),
@@ -113,13 +111,7 @@ def _serve(library: str, case: str, pipe: Connection) -> None:
     result = (*shapes[0][:-1], shapes[0][-1] // (1 + (name == "packed_swiglu")))
     sets = [[convert(rng.uniform(-1, 1, shape).astype(np.float32)) for shape in (result, *shapes)] for _ in range(2)]
     pipe.send([np.asarray(x) for x in step(*sets[0])])
-    while pipe.recv():
-        times: list[float] = []
-        while sum(times) < SECONDS or len(times) < 5:
-            started = time.perf_counter()
-            step(*sets[len(times) % 2])
-            times.append(time.perf_counter() - started)
-        pipe.send(statistics.median(times))
+    serve_rounds(pipe, lambda turn: step(*sets[turn]))
 
 
 def report(match: str, runs: int) -> None:

@@ -131,7 +131,7 @@ def by_turns(
     try:
         for library in libraries:
             pipe, theirs = multiprocessing.Pipe()
-            process = multiprocessing.get_context("spawn").Process(target=serve, args=(library, *args, theirs))
+            process = multiprocessing.get_context("forkserver").Process(target=serve, args=(library, *args, theirs))
             workers[library] = process, pipe
             process.start()
             theirs.close()
@@ -147,3 +147,14 @@ def by_turns(
         for process, _ in workers.values():
             process.kill()
     return times, starts
+
+
+def serve_rounds(pipe: Connection, call: Callable[[int], Any], seconds: float = 0.15) -> None:
+    """For `by_turns`: sends a round's median time whenever it is asked. `call` takes 0 and 1 by turns."""
+    while pipe.recv():
+        times: list[float] = []
+        while sum(times) < seconds or len(times) < 5:
+            started = time.perf_counter()
+            call(len(times) % 2)
+            times.append(time.perf_counter() - started)
+        pipe.send(statistics.median(times))

@@ -351,7 +351,8 @@ def test_the_backward_pass_is_fused_and_keeps_little():
     x, weight = draw(6, 50), draw(50)
     _, pullback = kgen.vjp(layers.rms_norm, x, weight)
     assert sorted(np.size(each) for each in pullback.kept if np.ndim(each)) == [6, 50, 300]
-    assert kgen.explain(pullback, x).launches == 2
+    families = [each.kernel.spec.family for each in kgen.explain(pullback, x).launched]
+    assert families == ["elemwise", "row", "reduce"]  # the first has just a number for each row
     assert "sigmoid" in kgen.source(kgen.grad(lambda x: ops.softplus(x).sum()), x)
 
 

@@ -100,6 +100,13 @@ def test_whole_programs(emulator, pytestconfig, name):
 
 @slow
 @needs_toolkit
+def test_the_torch_compile_backend(emulator, pytestconfig):
+    pytest.importorskip("torch")
+    run_tests(["backend"], "--target=cuda", f"--one-in={1 if pytestconfig.getoption('--whole') else 4}", **emulator)
+
+
+@slow
+@needs_toolkit
 def test_under_the_address_sanitizer(sanitized):
     options = ["--target=cuda", "--exact-memory", "--one-in=16", "--fuzz-cases=200", "-s"]
     run_tests(["axis", "indexing", "fuzz", "fuse"], *options, **sanitized)

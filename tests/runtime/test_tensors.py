@@ -110,8 +110,9 @@ def test_a_list_of_tensors_hides_nothing():
     x = torch.ones(3)
     assert ops.sum([x, x]) == 6
     assert len(x.resize_(100)) == 100
-    with pytest.raises(TypeError, match="no gradient"):
-        ops.sum([torch.ones((), requires_grad=True)])
+    y = torch.ones((), requires_grad=True)
+    ops.sum([[y, 2.0], [y, y]]).backward()
+    assert y.grad == 3
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning", "ignore::torch.jit.TracerWarning")

@@ -9,13 +9,14 @@ from samples import assert_same, disguise
 import kgen
 from kgen.check import laws
 from kgen.cli import main
-from kgen.frontend.numpy.folds import numpy_specs, program_named
+from kgen.frontend.aten.reductions import aten_specs
+from kgen.frontend.numpy.folds import numpy_specs
 from kgen.ir.dtypes import DTYPES
 from kgen.spec import catalog
 from kgen.spec.catalog import Catalog
 from kgen.spec.loader import SpecFile
 from kgen.spec.model import Fold
-from kgen.spec.programs import FoldProgram
+from kgen.spec.programs import FoldProgram, program_of
 
 # (A, B, C): short and long rows, fewer columns than a vector has lanes and more, and enough for several threads.
 VIEWS = [(1, 1, 1), (3, 0, 2), (99, 3, 1), (70, 10, 1), (5, 1001, 1), (30, 71, 2), (40, 50, 3), (20, 17, 17)]
@@ -122,15 +123,15 @@ def test_a_lawful_fold_stays_parallel(text):
     [pytest.param(name, marks=() if name in ("float32", "int8") else pytest.mark.toolchains) for name in DTYPES],
 )
 def test_the_built_in_folds_are_what_they_claim(dtype):
-    names = [
-        spec.name
-        for spec in (*catalog.builtin(), *numpy_specs())
+    folds = [
+        program_of(specs, spec, DTYPES[dtype])
+        for specs in (catalog.builtin(), numpy_specs(), aten_specs())
+        for spec in specs
         if isinstance(spec, Fold) and DTYPES[dtype] in spec.dtypes
     ]
-    assert {"sum", "prod", "cumprod", "argmax"} < {*names}
-    for name in names:
-        fold = program_named(name, DTYPES[dtype])
-        assert laws.verdict(fold, laws.breaches(fold))._replace(reason="") == fold.verdict, name
+    assert {"sum", "prod", "cumprod", "argmax"} < {fold.spec.name for fold in folds}
+    for fold in folds:
+        assert laws.verdict(fold, laws.breaches(fold))._replace(reason="") == fold.verdict, fold.spec.name
 
 
 def test_the_verdict_is_kept_in_the_cache(monkeypatch):

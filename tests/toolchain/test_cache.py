@@ -79,7 +79,8 @@ def test_a_build_that_is_cut_short(folder, tmp_path, number):
             time.sleep(0.02)
         victim.send_signal(number)
         try:
-            assert victim.wait(60) == -number
+            # Python exits with 1 if the interrupt comes as it makes a class, or as another thread calls eval.
+            assert victim.wait(60) == -number or "KeyboardInterrupt" in victim.stderr.read()
         finally:
             hold.unlink()
     assert not list(folder.glob("*.so"))

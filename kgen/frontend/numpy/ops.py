@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from kgen.frontend.numpy import folds, values
+from kgen.frontend.numpy import folds, joins, values
 from kgen.frontend.numpy.values import NoKernelError, pinned, placeholder
 from kgen.frontend.ops.elemwise import ElemwiseOp
 from kgen.frontend.ops.folds import FoldOp
@@ -17,7 +17,7 @@ def apply(symbols: Symbols, op: Any, operands: Sequence[Any]) -> list[Tensor]:
     if not isinstance(op, ElemwiseOp | FoldOp):
         raise NoKernelError(f"{op.name} cannot be fused")
     arity, out = len(op.spec.args), operands[-1]
-    inputs = values.operands(symbols, operands[:arity])
+    inputs = values.operands(symbols, [joins.stack(symbols, x) if _has_arrays(x) else x for x in operands[:arity]])
     given = [*map(placeholder, inputs), *map(pinned, operands[arity:-1]), None]
     if isinstance(op, ElemwiseOp):
         program = op.library.map_program(op.kernel(*given))
@@ -33,3 +33,7 @@ def apply(symbols: Symbols, op: Any, operands: Sequence[Any]) -> list[Tensor]:
     fold, flags = op.library.fold_program(kernel._replace(stored=())), (kernel.exclusive, kernel.reverse)
     results = folds.fold(fold, parts, prepared.view.axes, prepared.keepdims, exclusive=flags[0], reverse=flags[1])
     return [result.cast(values.dtype_of(dtype)) for result, dtype in zip(results, prepared.results, strict=True)]
+
+
+def _has_arrays(operand: Any) -> bool:
+    return type(operand) in (list, tuple) and any(type(x) is Tensor or _has_arrays(x) for x in operand)

@@ -1,6 +1,6 @@
 """What the ops of all families share."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, Generic, TypeVar
 
@@ -94,11 +94,12 @@ class Op(Function, Generic[S]):
         return results[0] if len(results) == 1 else recorder.call(as_tuple, *results)
 
 
-def _with_items(operands: Sequence[Any]) -> Iterator[Any]:
+def _with_items(operands: Iterable[Any], depth: int = 8) -> Iterator[Any]:
     for operand in operands:
         yield operand
-        if type(operand) in (tuple, dict):
-            yield from operand.values() if type(operand) is dict else operand
+        if depth and type(operand) in (tuple, list, dict):
+            items = operand.values() if type(operand) is dict else operand
+            yield from () if arrays.NUMBERS.issuperset(map(type, items)) else _with_items(items, depth - 1)
 
 
 @lru_cache(256)

@@ -42,7 +42,7 @@ def lowered(queue: Sequence[Entry], observe: Observer, *, observes_all: bool) ->
                 dead.pop(target.variable, None)
             needed = tuple([k for k, x in enumerate(entry.results) if x.variable not in dead])
             if is_new := needed not in entry.staged:
-                entry.staged[needed] = _staged(entry.stager(), [entry.results[k] for k in needed], entry.targets)
+                entry.staged[needed] = staged(entry.stager(), [entry.results[k] for k in needed], entry.targets)
             for result in entry.results:
                 if result.variable in dead:
                     steps[dead.pop(result.variable)] = None
@@ -61,7 +61,7 @@ def lowered(queue: Sequence[Entry], observe: Observer, *, observes_all: bool) ->
     return [step for step in reversed(steps) if step is not None]
 
 
-def _staged(stager: Stager, results: Sequence[Target], targets: Sequence[Target]) -> Staged:
+def staged(stager: Stager, results: Sequence[Target], targets: Sequence[Target]) -> Staged:
     is_plain = all(x.tensor.is_plain and not x.part for x in (*results, *targets))
     if is_plain and {x.variable for x in results}.isdisjoint(x.variable for x in targets):
         stager.launch(results, targets)

@@ -1,7 +1,7 @@
 """Takes a plan's steps through a recorder, which runs them and writes them down for later calls."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from itertools import takewhile
 from typing import Any, NamedTuple
 
@@ -65,6 +65,7 @@ class Interpreter:
     ) -> None:
         self._recorder, self._numbers, self._backend = recorder, numbers, backend
         self.variables, self._given = variables, given
+        self.placed: Container[int] = ()  # variables that have their memory before the step that makes them
         self._rolls = not backend and not any(device.library_of(x.now) for x in variables.values())
         self._bodies: dict[Loop, _Body] = {}
         self._invariants: dict[object, Value] = {}
@@ -106,7 +107,7 @@ class Interpreter:
                 self._launch(step, list(takewhile(lambda each: type(each) is Drop, following)))
             elif type(step) is Call:
                 self._call(step)
-            elif type(step) is Allocate:
+            elif type(step) is Allocate and step.result not in self.placed:
                 like, beside = step.like and self._operand(step.like), self.filled(step.beside)
                 self.variables[step.result] = launch.allocate(self._recorder, step.shape, step.dtype, like, beside)
             elif type(step) is Loop:
@@ -141,8 +142,9 @@ class Interpreter:
             may_overlap = any(x.part or (type(x.source) is Ref and x.source >= self._given) for x in operands)
             parameters += tables
             beside = self.filled(step.beside)
+            places = {k: self.variables[x] for k, x in enumerate(step.results) if x in self.placed}
             results = launch.run(
-                recorder, step.schedule, extents, parameters, targets, beside=beside, may_overlap=may_overlap
+                recorder, step.schedule, extents, parameters, targets, places, beside=beside, may_overlap=may_overlap
             )
         for table in tables:  # kernels have only its address, so this is its last use
             recorder.note(None, id, table)

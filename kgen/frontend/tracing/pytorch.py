@@ -9,7 +9,7 @@ from kgen.frontend.numpy import dispatch
 from kgen.frontend.scope import libraries
 from kgen.frontend.tracing import sites
 
-_WAY_OUT = "a fused function has NumPy's meaning, so write it as NumPy does, or leave it to torch.compile"
+_WAY_OUT = "a fused function has NumPy's meaning, so write it as NumPy does, or use torch.compile(backend='kgen')"
 
 
 class _AttributeError(TraceError, AttributeError):

@@ -1,7 +1,7 @@
 """Stages a flush that has slices. What is read through them is either stored first, or computed where it is read."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from kgen.frontend.numpy import creation, values
 from kgen.frontend.tracing.plans import Operand, Ref
 from kgen.frontend.tracing.stages import Stager, Target, operand_of
 from kgen.ir import sections
+from kgen.ir.sections import Section
 from kgen.ir.tensor import LAST, Input, Tensor, walk
 from kgen.transforms import slicing, storing
 from kgen.transforms.storing import Owner
@@ -49,8 +50,8 @@ class Stages:
         elif owner.seams:
             parts = {part: slicing.sliced(tensor, part, self._memory) for part in owner.regions()}
             stager.allocate(variable, tensor, _leading(max(parts.values(), key=lambda x: math.prod(x.shape))))
-            for part, made in parts.items():
-                stager.launch((), [Target(variable, part, made)])
+            for together in _side_by_side(parts):
+                stager.launch((), [Target(variable, part, parts[part]) for part in together])
         elif owner.gathers:
             stager.launch([Target(variable, None, self._whole(tensor))])
         else:
@@ -70,6 +71,20 @@ class Stages:
 
     def _whole(self, tensor: Tensor) -> Tensor:
         return slicing.sliced(tensor, sections.whole(tensor.shape), self._memory)
+
+
+def _side_by_side(parts: Mapping[Section, Tensor]) -> Iterable[list[Section]]:
+    """A few regions of one shape share a launch if they read the very same elements, as a rotation's halves do."""
+    launches: dict[Section, list[Section]] = {}
+    reads = {
+        part: {x.attribute.source for x in walk([made]) if x.op == "parameter" and x.shape == part.shape}
+        for part, made in parts.items()
+        if len(parts) <= storing.MOST_VARIANTS
+    }
+    for part in parts:
+        others = (x for x in launches if x in reads and x.shape == part.shape and reads[x] & reads[part])
+        launches.setdefault(next(others, part), []).append(part)
+    return launches.values()
 
 
 def _leading(tensor: Tensor) -> Operand | None:

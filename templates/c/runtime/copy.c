@@ -31,8 +31,25 @@ KGEN_INLINE void copy_bytes(char *to, const char *from, int64_t n)
     }
 }
 
+// Repeats one element over at least a vector.
+KGEN_INLINE void fill_bytes(char *to, const char *element, int size, int64_t n)
+{
+    typedef uint64_t words __attribute__((vector_size(KGEN_VECTOR_BYTES)));
+    uint64_t word = 0;
+    memcpy(&word, element, size);
+    const words pattern = (words){0} + word * (UINT64_MAX / (UINT64_MAX >> (64 - 8 * size)));
+    for (int64_t i = 0; i < n - KGEN_VECTOR_BYTES; i += KGEN_VECTOR_BYTES)
+        memcpy(to + i, &pattern, KGEN_VECTOR_BYTES);
+    memcpy(to + n - KGEN_VECTOR_BYTES, &pattern, KGEN_VECTOR_BYTES);
+}
+
 KGEN_INLINE void copy_elements(char *to, const char *from, leg outer, leg inner, int size)
 {
+    if (inner.to == size && !inner.from && inner.extent * size >= 2 * KGEN_VECTOR_BYTES) {
+        for (int64_t i = 0; i < outer.extent; i++)
+            fill_bytes(to + i * outer.to, from + i * outer.from, size, inner.extent * size);
+        return;
+    }
     kgen_transposer *transpose = transposers[size];
     if (transpose && inner.to == size && outer.from == size) {
         transpose(to, outer.to, from, inner.from, inner.extent, outer.extent);

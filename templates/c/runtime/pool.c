@@ -52,6 +52,15 @@ void kgen_set_num_threads(int threads)
     thread_limit = threads < 1 ? 1 : threads > MAX_THREADS ? MAX_THREADS : threads;
 }
 
+static _Thread_local kgen_team host;
+static _Thread_local int host_threads;
+
+void kgen_use_team(const kgen_team *team, int threads)
+{
+    host = threads ? *team : (kgen_team){NULL, NULL};
+    host_threads = threads;
+}
+
 static int64_t nanoseconds(void)
 {
     struct timespec now;
@@ -63,7 +72,7 @@ static int64_t nanoseconds(void)
 static bool is_worth_waking(double work)
 {
     static _Atomic int64_t last;
-    if (work >= WORK_TO_WAKE || (pool.workers && !pool.sleepers))
+    if (work >= WORK_TO_WAKE || host.parallel || (pool.workers && !pool.sleepers))
         return true;
     const int64_t now = nanoseconds();
     return now - atomic_exchange(&last, now) < SPIN_NANOSECONDS;
@@ -71,7 +80,7 @@ static bool is_worth_waking(double work)
 
 int kgen_most_threads(int64_t tasks, double work)
 {
-    int threads = thread_limit;
+    int threads = host_threads ? (int)kgen_min(host_threads, MAX_THREADS) : thread_limit;
     if (threads > work / WORK_PER_THREAD)
         threads = (int)(work / WORK_PER_THREAD);
     return (int)kgen_max(1, kgen_min(threads, tasks));
@@ -151,6 +160,17 @@ static void *work(void *number)
     return NULL;
 }
 
+static void work_in_team(void *team)
+{
+    const int worker = ((const kgen_team *)team)->thread_number();
+    if (worker < pool.threads) {
+        const uint64_t own_mode = kgen_float_mode();
+        kgen_set_float_mode(pool.float_mode);
+        take_tasks(worker);
+        kgen_set_float_mode(own_mode);
+    }
+}
+
 // Only the thread that forked lives on in the child.
 static void forget_workers(void)
 {
@@ -181,6 +201,21 @@ static void start_workers(int count)
     pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
+static void run_in_pool(void)
+{
+    if (pool.workers < pool.threads - 1)
+        start_workers(pool.threads - 1);
+    pool.open = ++pool.jobs;
+    if (pool.sleepers) {
+        pthread_mutex_lock(&pool.lock);
+        pthread_mutex_unlock(&pool.lock);  // whoever counts as a sleeper is waiting by now
+        pthread_cond_broadcast(&pool.wake);
+    }
+    take_tasks(0);
+    pool.open = 0;
+    kgen_wait_for(&pool.inside, 0);
+}
+
 static void run_job(int64_t tasks, int threads, kgen_task_fn *run, void *context, bool may_turn)
 {
     if (threads == 1 || atomic_exchange(&pool.taken, true)) {
@@ -190,8 +225,6 @@ static void run_job(int64_t tasks, int threads, kgen_task_fn *run, void *context
             kgen_stream_fence();
         return;
     }
-    if (pool.workers < threads - 1)
-        start_workers(threads - 1);
     pool.threads = threads;
     pool.backwards = may_turn && !pool.backwards;
     pool.run = run;
@@ -202,15 +235,10 @@ static void run_job(int64_t tasks, int threads, kgen_task_fn *run, void *context
         atomic_store_explicit(&pool.shares[i].next, pool.shares[i].first, memory_order_relaxed);
         pool.shares[i].end = tasks * (i + 1) / threads;
     }
-    pool.open = ++pool.jobs;
-    if (pool.sleepers) {
-        pthread_mutex_lock(&pool.lock);
-        pthread_mutex_unlock(&pool.lock);  // whoever counts as a sleeper is waiting by now
-        pthread_cond_broadcast(&pool.wake);
-    }
-    take_tasks(0);
-    pool.open = 0;
-    kgen_wait_for(&pool.inside, 0);
+    if (host.parallel)  // a smaller team would end the threads that it leaves out
+        host.parallel(work_in_team, &host, (unsigned)host_threads, 0);
+    else
+        run_in_pool();
     pool.taken = false;
 }
 

@@ -8,6 +8,15 @@
 
 void kgen_set_num_threads(int threads);
 
+// The threads of the host's OpenMP runtime, which spin after their own work, and so would fight with the pool's.
+typedef struct {
+    void (*parallel)(void (*)(void *), void *, unsigned threads, unsigned flags);  // GOMP_parallel, or null for the pool
+    int (*thread_number)(void);                                                    // omp_get_thread_num
+} kgen_team;
+
+// The calling thread's jobs go to so many of those from now on. With 0 they are the pool's again.
+void kgen_use_team(const kgen_team *team, int threads);
+
 // `worker` is below the number of threads asked for, and no two tasks with one worker run at once.
 typedef void kgen_task_fn(void *context, int64_t task, int worker);
 

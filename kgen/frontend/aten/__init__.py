@@ -1,0 +1,1 @@
+"""What PyTorch's ATen ops mean, as tensor graphs. Nothing here imports PyTorch."""
