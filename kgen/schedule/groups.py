@@ -1,12 +1,13 @@
 """Decides which folds and stores share a kernel. Each joins the first group that can take it."""
 
 from collections.abc import Iterable, Sequence
+from itertools import combinations
 
 from kgen.ir import tensor
 from kgen.ir.scalar import Node
 from kgen.ir.symbols import Dims
 from kgen.schedule.buffers import Buffer, Load, Output, Placement, extents_of, natural
-from kgen.schedule.inline import MOST_NODES
+from kgen.schedule.inline import MOST_NODES, WORTH_HOISTING
 from kgen.schedule.loops import Folding, Loops, Store
 from kgen.spec.fields import MAX_FIELDS, MAX_OPERANDS
 
@@ -117,6 +118,20 @@ def group(loops: Loops, results: Sequence[Buffer], rows: bool, spare: int) -> li
         for buffer in (buffer for folding in each.levels for buffer in folding.outputs.values() if buffer in read):
             each.outputs[Output(buffer, natural(buffer.dims), buffer.dims)] = loops.load(buffer)
     return groups
+
+
+def costly_repeats(graph: tensor.Graph, kernels: Sequence[Group]) -> set[int]:
+    """Where two kernels both work out a costly function of every element: the last node after it that they share."""
+    found = set()
+    for first, second in combinations(kernels, 2):
+        follows: set[int] = set()
+        for k in sorted(first.nodes & second.nodes):
+            node = graph.nodes[k]
+            is_costly = node.op == "map" and node.attribute[0].program.function.cost >= WORTH_HOISTING
+            if (is_costly and node.dims == first.dims) or not follows.isdisjoint(node.args):
+                follows.add(k)
+        found.update(sorted(follows)[-1:])
+    return found
 
 
 def _needed(loops: Loops, results: Sequence[Buffer]) -> list[tuple[Folding | Store, list[Load]]]:

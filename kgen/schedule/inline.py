@@ -1,6 +1,6 @@
 """Inlines a tensor graph's ops. A value is computed again wherever it is read, unless that would swell a kernel."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -29,11 +29,11 @@ class _Value(NamedTuple):
     like: tuple[Load, ...] | None = ()  # the loads with all its axes, which NumPy would lay it out by; None for C order
 
 
-def inline(graph: tensor.Graph, hoists: int) -> tuple[Loops, list[Buffer]]:
+def inline(graph: tensor.Graph, hoists: int, stored: Container[int] = ()) -> tuple[Loops, list[Buffer]]:
     """Also gives each output's buffer. A value of `hoists` instructions, if not 0, is stored before a broadcast."""
     inliner = _Inliner(hoists)
-    for node in graph.nodes:
-        inliner.add(node)
+    for number, node in enumerate(graph.nodes):
+        inliner.add(node, is_stored=number in stored)
     return inliner.loops, [inliner.result(number) for number in graph.outputs]
 
 
@@ -42,8 +42,9 @@ class _Inliner:
         self.loops, self._hoists = Loops(), hoists
         self._graph, self._values = self.loops.graph, list[_Value]()
         self._roundings: dict[tuple[Node, DType], Node] = {}
+        self._unclaimed: dict[int, Buffer] = {}  # of the nodes that had to be stored; each may be a result as it is
 
-    def add(self, node: tensor.Node) -> None:
+    def add(self, node: tensor.Node, *, is_stored: bool) -> None:
         if self._hoists and node.op in ("map", "primitive", "fold", "broadcast"):
             self._hoist(node)
         self._make_room(node.args)
@@ -51,10 +52,16 @@ class _Inliner:
         args = [self._as_last_seen(self._values[number]) for number in node.args]
         value: _Value = getattr(self, f"_{node.op}")(node, *args)
         own = [len(self._values)] * (node.op not in ("parameter", "fold", "reshape"))
-        self._values.append(value._replace(nodes=value.nodes.union(own)))
+        value = value._replace(nodes=value.nodes.union(own))
+        if is_stored:
+            value = self._stored(value, value.dims)
+            self._unclaimed[len(self._values)] = next(iter(value.loads)).buffer
+        self._values.append(value)
 
     def result(self, number: int) -> Buffer:
         x = self._as_last_seen(self._values[number])
+        if (own := self._unclaimed.pop(number, None)) and own.dtype == x.dtype:
+            return own
         is_widened = (
             x.node.op == "cast" and x.node.args[0].dtype == x.dtype != x.node.dtype
         )  # so it is rounded only once

@@ -15,6 +15,7 @@ class Options(NamedTuple):
     specialises: bool = False  # other ranks and numbers may get other kernels, where those are far quicker
     stencils: bool = False  # its maps read sections of arrays
     is_backward: bool = False  # several of its kernels read what follows from a row's number
+    stores_costly: bool = False  # what two kernels would each compute; on a device, memory costs more than that
     spare: int = 0  # operands that a kernel must have room for, for each field of its folds' states
 
 
@@ -28,6 +29,9 @@ def schedule(graph: Graph, options: Options) -> Schedule:
     worth_hoisting = inline.WORTH_SHARING if options.is_backward else inline.WORTH_HOISTING
     loops, results = inline.inline(graph, worth_hoisting * options.specialises)
     kernels = groups.group(loops, results, options.rows, options.spare)
+    if options.stores_costly and (stored := groups.costly_repeats(graph, kernels)):
+        loops, results = inline.inline(graph, worth_hoisting * options.specialises, stored)
+        kernels = groups.group(loops, results, options.rows, options.spare)
     named = options.name, options.doc, options.file
     return Schedule([steps.step_of(each, *named, is_stencil=options.stencils) for each in kernels], results)
 

@@ -329,6 +329,34 @@ def test_a_sample_of_opinfo(dtype, names):
 
 
 @slow
+def test_opinfo_finds_a_planted_fault(monkeypatch):
+    pytest.importorskip("expecttest")
+    import opinfo
+
+    from kgen.frontend.aten import lowering
+
+    monkeypatch.setitem(lowering.RULES, "atanh", lowering.RULES["asinh"])
+    assert "not close" in opinfo.first_difference("atanh", torch.float32)
+
+
+@slow
+def test_a_costly_function_that_two_kernels_read_is_computed_once(monkeypatch):
+    sources, bind = [], Library.bind
+
+    def noting(self, kernel, *layouts):
+        sources.append(self.sources(kernel)[kernel.path])
+        return bind(self, kernel, *layouts)
+
+    def f(x):
+        return (y := torch.erfinv(x) * 3), y.sum(0)
+
+    monkeypatch.setattr(Library, "bind", noting)
+    x = torch.rand(31, 17)
+    torch.testing.assert_close(torch.compile(f, backend="kgen")(x), f(x))
+    assert ["erfinv" in source for source in sources] == [True, False]
+
+
+@slow
 @pytest.mark.filterwarnings("ignore")
 def test_a_published_model(capsys):
     transformers = pytest.importorskip("transformers")

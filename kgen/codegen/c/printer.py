@@ -52,13 +52,18 @@ class _VectorPrinter(Printer[Lane]):
         lanes = {name: self._common_lane(node) if any_mask else lane_of(node.dtype) for name, node in results.items()}
         return Body(
             self.statements,
-            {name: self._vector(node, lanes[name]).text for name, node in results.items()},
+            {name: self._vector(self._unrounded(node), lanes[name]).text for name, node in results.items()},
             lanes,
             {call.header for call in self._calls if call.header},
             max((lane_of(node.dtype).size for node in self.function.nodes()), default=1),
             max((call.widest for call in self._calls), default=1),
             self.leaves,
         )
+
+    def _unrounded(self, result: Node) -> Node:
+        """A store rounds. From the same operand, it shares that work with a rounding that others read."""
+        is_half = result.op == "cast" and result.dtype.working == result.args[0].dtype != result.dtype
+        return result.args[0] if self._stored and is_half and self._operands[result] else result
 
     def _type_name(self, type: Lane) -> str:
         return f"v{type}"

@@ -133,10 +133,11 @@ def plan(graph: Subgraph, inputs: Sequence[Any], *, on_device: bool) -> Plan:
     """On a device, the variable after the inputs must be one of its arrays. Nothing is written after a fault."""
     symbols, found, faults = evaluated(graph, inputs)
     faults = [fault for fault in faults if not (on_device and fault[1] == pointwise.ZERO_DIVISION)]  # as in PyTorch
+    options = _OPTIONS._replace(stores_costly=not on_device)
     beside, variables = Ref(len(inputs)) if on_device else None, map(Ref, count(len(inputs) + 1))
 
     def staged(results: Sequence[Target], targets: Sequence[Target] = ()) -> Sequence[Step]:
-        steps = flushes.staged(Stager(symbols, _OPTIONS, beside, variables, anonymous=True), results, targets).steps
+        steps = flushes.staged(Stager(symbols, options, beside, variables, anonymous=True), results, targets).steps
         try:
             return [step for step in steps if type(step) is not Kernels or step.schedule]
         except SpecError as error:  # a constant, such as an infinity, that an integer cannot hold
