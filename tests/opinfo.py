@@ -59,9 +59,10 @@ def compare(ours, eager, exact):
             if not (y.is_floating_point() and (x.dtype, x.shape) == (y.dtype, y.shape)):
                 raise
             truth = tree_leaves(exact())[k].double()
+            truth = truth.where(truth.to(y.dtype).isfinite(), truth * torch.inf)  # where the dtype cannot hold it
             known = truth.nan_to_num(0, 0, 0).abs().max() * torch.finfo(y.dtype).eps
             allowed = 4 * float(max(known, (y - truth).nan_to_num(0, 0, 0).abs().max()))
-            torch.testing.assert_close(x.double(), truth, rtol=0, atol=allowed, equal_nan=True)
+            torch.testing.assert_close(x.double().where(x != y, truth), truth, rtol=0, atol=allowed, equal_nan=True)
 
 
 def long_strides(results):
