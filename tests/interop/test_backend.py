@@ -180,6 +180,26 @@ def test_16_bit_floats_are_rounded_where_that_shows(backend, dtype):
 
 
 @slow
+def test_integers_at_their_limits(backend):
+    def f(x, y):
+        return (
+            x**y,
+            x << y,
+            x >> y,
+            x.abs(),
+            x.fmod(y),
+            x % y,
+            x.div(y, rounding_mode="trunc"),
+            torch.arange(70_000) * y[0],
+        )
+
+    x, y = torch.cartesian_prod(
+        torch.tensor([-128, -2, -1, 0, 1, 3, 127]), torch.tensor([-9, -2, 1, 7, 8, 64])
+    ).T.char()
+    torch.testing.assert_close(torch.compile(f, backend=backend)(x, y), f(x, y))
+
+
+@slow
 def test_models_with_state_and_randomness():
     nn = torch.nn
     eager = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU(inplace=True), nn.Dropout(0.3)).double()

@@ -14,6 +14,8 @@ from kgen.ir.tensor import LAST, Input, Tensor, walk
 from kgen.transforms import slicing, storing
 from kgen.transforms.storing import Owner
 
+_LONGEST_KEPT = 1 << 16  # of the iotas that a plan holds as constants; there may be a plan for each length
+
 
 class Stages:
     def __init__(self, stager: Stager) -> None:
@@ -42,7 +44,7 @@ class Stages:
             self._launch()
         if tensor.op == "empty":
             stager.allocate(variable, tensor, None)
-        elif tensor.op == "iota" and not stager.beside:
+        elif tensor.op == "iota" and not stager.beside and tensor.shape[0] <= _LONGEST_KEPT:
             self._memory[tensor] = values.as_tensor(stager.symbols, np.arange(*tensor.shape))
             return
         elif tensor.op == "iota":

@@ -80,7 +80,7 @@ def arguments(node: Node) -> dict[str, Any]:
     found = {}
     for k, each in enumerate(node.target._schema.arguments):
         given = node.args[k] if k < len(node.args) else node.kwargs.get(each.name, each.default_value)
-        if each.name == "tensors":
+        if name_of(node) == "cat" and each.name == "tensors":
             given = [x for x in given if not _adds_nothing(value_of(x), value_of(node))]
         if each.name not in _SEEN_IN_RESULT:
             found[_RENAMED.get(each.name, each.name)] = given

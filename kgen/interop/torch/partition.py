@@ -98,7 +98,7 @@ class Partition:
         if node.target is not torch.ops.aten.copy_.default or self._ahead:
             return False
         target, value = node.args[:2]
-        if not (region := self._homes.get(self.root(value))):
+        if target.op != "placeholder" or not (region := self._homes.get(self.root(value))):
             return False
         old, new = value_of(target), value_of(value)
         is_alike = (old.dtype, old.device, repr(old.shape)) == (new.dtype, new.device, repr(new.shape))
