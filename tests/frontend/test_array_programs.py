@@ -197,7 +197,8 @@ def test_what_shares_a_kernel():
     assert launches(lambda x: np.split(x.T, 2)[1][::-1].diagonal(), x) == (0, 0)
     assert launches(lambda table, codes: np.sqrt(table[codes]) + 1, draw(256), codes) == (1, 1)
     assert launches(lambda x: np.tril(x) + np.outer(x[:, 0], x[0]), x) == (1, 1)
-    assert launches(lambda x: np.concatenate([np.exp(x), x * 2], 1), x) == (2, 2)
+    assert launches(lambda x: np.concatenate([np.exp(x), x * 2], 1), x) == (1, 1)
+    assert launches(lambda x: np.concatenate([np.exp(x), x[:, :9] * 2], 1), x) == (2, 2)
     assert launches(lambda x: np.roll(x, 1, 0) + np.roll(x, -1, 1), x) == (1, 4)
     assert launches(lambda x: (p := np.pad(x, 1))[2:, 1:-1] - p[1:-1, :-2], x) == (1, 4)
 
