@@ -33,6 +33,8 @@ def test_show(capsys):
     [
         ("x * x", "2 * x * dy", 0, "slopes agree with finite differences"),
         ("x * x", "2.1 * x * dy", 1, "the gradient and finite differences disagree"),
+        ("1 + erf(4 * x)", "4.51351667 * exp(-16 * x * x) * dy", 0, "slopes agree with finite differences"),
+        ("exp(4 * x)", "4.2 * exp(4 * x) * dy", 1, "the gradient and finite differences disagree"),
         ("rint(x)", "dy", 0, "step function of x"),
     ],
 )
