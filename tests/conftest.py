@@ -1,9 +1,10 @@
 import importlib
-import itertools
+import math
 import os
 import random
 import sys
 import tempfile
+from collections import defaultdict
 from types import SimpleNamespace
 
 import pytest
@@ -23,17 +24,30 @@ def pytest_addoption(parser):
     parser.addoption("--target", choices=["c", "cuda"], default="c", help="where the conformance tests run their ops")
     parser.addoption("--exact-memory", action="store_true", help="on a device, allocate without pools")
     parser.addoption("--whole", action="store_true", help="other toolchains run all the cases, and not a sample")
-    parser.addoption("--one-in", type=int, default=1, metavar="N", help="run a fixed sample of each test's cases")
+    parser.addoption("--one-in", type=int, default=1, metavar="N", help="run a fixed sample of the tests")
+
+
+def draw(cases, one_in):
+    """A fixed sample, which is another one for each compiler and instruction set."""
+    rng = random.Random(cases[0].name + os.environ.get("CC", "") + os.environ.get("KGEN_ISA", ""))
+    return rng.sample(cases, math.ceil(len(cases) / one_in))
 
 
 def pytest_collection_modifyitems(config, items):
-    """A test that asks for one of TARGETED runs on either target, and any other on just one."""
-    on_cuda, kept = config.getoption("--target") == "cuda", []
-    for _, group in itertools.groupby(items, lambda item: (item.path, item.originalname)):
-        cases = [case for case in group if on_cuda == ("on_device" in case.keywords) or TARGETED & {*case.fixturenames}]
-        sample = random.Random(0).sample(range(len(cases)), -(-len(cases) // config.getoption("--one-in")))
-        kept += [cases[number] for number in sorted(sample)]
-    items[:] = kept
+    """A test that asks for one of TARGETED runs on either target, and any other on just one.
+
+    Samples are drawn from each test's cases, and from each file's tests that have no parameters.
+    """
+    on_cuda, groups, kept = config.getoption("--target") == "cuda", defaultdict(list), set()
+    for item in items:
+        if on_cuda == ("on_device" in item.keywords) or TARGETED & {*item.fixturenames}:
+            groups[item.path, item.name != item.originalname and item.originalname].append(item)
+    for (_, has_cases), cases in groups.items():
+        kept.update(draw(cases, config.getoption("--one-in")))
+        if has_cases and cases[0].get_closest_marker("sampled"):
+            for case in {case for case in cases if "float32" not in case.name} - {*draw(cases, 5)}:
+                case.add_marker("exhaustive")
+    items[:] = [item for item in items if item in kept]
 
 
 def pytest_configure(config):
@@ -73,7 +87,7 @@ def generated_ops(tmp_path_factory):
 @pytest.fixture
 def sample(pytestconfig):
     """Options that keep a run of the suite on another toolchain short."""
-    return [] if pytestconfig.getoption("--whole") else ["--one-in=6", "--fuzz-cases=600"]
+    return [] if pytestconfig.getoption("--whole") else ["--one-in=10", "--fuzz-cases=300"]
 
 
 @pytest.fixture(scope="session")

@@ -18,6 +18,7 @@ import kgen
 from kgen.cli import parser
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+MARKS = {"cuda.md": pytest.mark.on_device, "deployment.md": pytest.mark.exhaustive}
 
 
 def blocks(page):
@@ -47,7 +48,7 @@ def checkout(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     "page",
     [
-        pytest.param(page, id=page.name, marks=[pytest.mark.on_device] * (page.name == "cuda.md"))
+        pytest.param(page, id=page.name, marks=MARKS.get(page.name, ()))
         for page in PAGES
         if {"python", "console"} & dict(blocks(page)).keys()
     ],

@@ -26,6 +26,7 @@ def check(tmp_path, capsys):
     return run
 
 
+@pytest.mark.exhaustive
 def test_the_example_file(check, targeted, pytestconfig):
     flags = ["--dtypes=float32", f"--target={pytestconfig.getoption('--target')}"]
     status, report = check((ROOT / "examples/my_ops.toml").read_text(), *flags)
@@ -60,6 +61,7 @@ def test_a_broken_law_has_a_counter_example(check, text, message):
     ],
     ids=["variance", "log of a sum", "a range", "rounding", "products"],
 )
+@pytest.mark.sampled
 def test_laws_hold_within_rounding_and_ranges(check, text):
     status, report = check(FOLD.format("scan", "float32") + text)
     assert status == 0, report

@@ -13,6 +13,7 @@ from kgen.cli import main
 STRICT = ["-Wall", "-Wextra", "-pedantic", "-Werror"]
 
 
+@pytest.mark.exhaustive
 def test_the_example_program(tmp_path):
     generate(tmp_path / "kernels", "--ops=add,argmax,cumsum", "--dtypes=float32")
     build(ROOT / "examples/c", tmp_path / "build", f"-DKERNELS={tmp_path}/kernels")

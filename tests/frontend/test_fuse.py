@@ -15,6 +15,8 @@ from kgen import ops
 from kgen.frontend.numpy import folds, ufuncs
 from kgen.spec import catalog
 
+pytestmark = pytest.mark.sampled
+
 VIEWS = [(1, 1, 1), (3, 2, 1), (70, 10, 1), (5, 16, 1), (3, 33, 1), (9, 1100, 1), (2, 7, 3), (2, 99, 5), (2, 9, 300)]
 VIEWS += [(700, 777, 1), (1, 1025, 20), (1, 140_001, 1), (0, 5, 1)]
 

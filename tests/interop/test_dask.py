@@ -61,6 +61,7 @@ def refuse(*_, **__):
 
 
 @pytest.mark.parametrize("name", CALLS)
+@pytest.mark.sampled
 def test_blocks_give_what_the_whole_does(name):
     expected = CALLS[name](X)
     for chunks in [(2, 16), ((30, 0, 7), (45,))]:

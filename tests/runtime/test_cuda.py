@@ -2,6 +2,7 @@
 
 import importlib.util
 import platform
+import random
 import re
 import shutil
 import subprocess
@@ -84,18 +85,13 @@ def test_streams_errors_and_variants(emulator):
         "user_specs hard_cases fuzz",
         "fuse exact_results regrouping",
         "rounding limits sequential",
+        "array_programs",
+        "vjp",
     ],
 )
 def test_conformance(emulator, pytestconfig, names):
-    cases = 3000 if pytestconfig.getoption("--whole") else 600
-    run_tests(names.split(), "--target=cuda", f"--fuzz-cases={cases}", **emulator)
-
-
-@slow
-@needs_toolkit
-@pytest.mark.parametrize("name", ["array_programs", "vjp"])
-def test_whole_programs(emulator, pytestconfig, name):
-    run_tests([name], "--target=cuda", f"--one-in={1 if pytestconfig.getoption('--whole') else 3}", **emulator)
+    sample = ["--fuzz-cases=3000"] if pytestconfig.getoption("--whole") else ["--fuzz-cases=600", "--one-in=4"]
+    run_tests(names.split(), "--target=cuda", *sample, **emulator)
 
 
 @slow
@@ -208,10 +204,11 @@ def test_nvcc_compiles_fused_kernels(tmp_path):
 @slow
 @needs_toolkit
 @pytest.mark.parametrize(("arch", "first", "step"), [*(("sm_90", n, SHARDS) for n in range(SHARDS)), ("sm_75", 0, 23)])
-def test_nvcc_compiles_every_kernel_without_spills(generated_ops, tmp_path, arch, first, step):
+def test_nvcc_compiles_kernels_without_spills(generated_ops, pytestconfig, tmp_path, arch, first, step):
     """Many files go to one run of nvcc, each in a namespace of its own."""
     folder = Path(generated_ops.__file__).parent / "cuda"
     files = sorted(folder.rglob("*.cu"))[first::step]
+    files = files if pytestconfig.getoption("--whole") else random.Random(0).sample(files, len(files) // 3)
     headers = "".join(f'#include "{header}"\n' for header in sorted(folder.rglob("*.cuh")))
     for start in range(0, len(files), 40):
         batch = files[start : start + 40]

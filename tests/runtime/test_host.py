@@ -226,8 +226,9 @@ def test_mixed_dtypes_and_strides_need_no_full_size_temporary():
 
 
 @linux
-@pytest.mark.parametrize("calls", [20_000, pytest.param(1_000_000, marks=pytest.mark.toolchains)])
-def test_memory_stays_flat_with_ever_new_shapes(calls):
+@pytest.mark.exhaustive
+def test_memory_stays_flat_with_ever_new_shapes(pytestconfig):
+    calls = 1_000_000 if pytestconfig.getoption("--whole") else 150_000
     program = f"""
 def run(first, count):
     for n in range(first, first + count, 4):

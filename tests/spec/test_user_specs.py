@@ -12,6 +12,8 @@ from samples import ROOT, assert_same, disguise, output_of, random, summable
 import kgen
 from kgen.cli import main
 
+pytestmark = pytest.mark.sampled
+
 EXAMPLE = ROOT / "examples/my_ops.toml"
 VIEWS = [(1, 1, 1), (2, 7, 1), (40, 10, 1), (3, 100, 1), (2, 333, 3), (2, 9, 70), (1, 150_001, 1), (1, 9000, 20)]
 FLAGS = [{"exclusive": e, "reverse": r} for e, r in itertools.product([False, True], repeat=2)]

@@ -90,6 +90,7 @@ def test_a_build_that_is_cut_short(folder, tmp_path, number):
 @pytest.mark.parametrize(
     "damage", [lambda data: b"", lambda data: data[:5000], lambda data: data[:99] + b"!" + data[100:]]
 )
+@pytest.mark.sampled
 def test_a_damaged_entry_is_a_miss(folder, damage):
     builds()
     (entry,) = folder.glob("add*.so")

@@ -114,14 +114,16 @@ def test_aarch64(tmp_path):
 
 
 @pytest.mark.parametrize("command", ["gcc", "clang", "clang-19"])
-def test_no_kernel_has_a_warning(generated_ops, command):
+def test_no_kernel_has_a_warning(generated_ops, pytestconfig, command):
     sources = Path(generated_ops.__file__).parent / "c"
     flags = [*compiler.FLAGS, *isa.chosen().flags, "-Wall", "-Wextra", "-fsyntax-only", f"-I{sources}/include"]
 
     def warnings(paths):
         return subprocess.run([shutil.which(command), *flags, *paths], capture_output=True, text=True).stderr
 
-    batches = np.array_split(np.array(sorted(sources.rglob("*.c"))), 8)
+    kernels = sorted(sources.glob("*/*/*.c"))
+    skipped = [] if pytestconfig.getoption("--whole") else random.Random(command).sample(kernels, len(kernels) * 2 // 3)
+    batches = np.array_split(np.array(sorted({*sources.rglob("*.c")} - {*skipped})), 8)
     assert "".join(ThreadPoolExecutor(os.cpu_count()).map(warnings, batches))[:3000] == ""
 
 

@@ -9,6 +9,8 @@ import reference
 from reference import ALL, is_float
 from samples import SIZES, assert_same, random
 
+pytestmark = pytest.mark.sampled
+
 # (A, B, C): rows and columns about as long as a vector, the specs' shapes, and work that threads share.
 VIEWS = [(3, size, 1) for size in SIZES[1:]] + [(2, 11, size) for size in SIZES[2:]]
 VIEWS += [(70, 2, 1), (70, 50, 1), (1, 10, 1), (17, 10, 1), (2500, 10, 1), (5, 7, 3), (2, 64, 3), (1, 1400, 3)]

@@ -9,6 +9,8 @@ from samples import assert_rises_only_at_terms, assert_same, disguise, probabili
 
 import kgen
 
+pytestmark = pytest.mark.sampled
+
 # (A, B, C) for each way of scanning: within a vector, periodic, in blocks, by rows or columns, and shared by threads.
 VIEWS = [(99, 3, 1), (50, 4, 2), (70, 10, 1), (40, 13, 1), (9, 100, 1), (5, 1001, 1), (1, 50_000, 1), (3, 150_001, 1)]
 VIEWS += [(30, 71, 2), (20, 40, 5), (1, 70_001, 3), (2, 30_001, 7), (1, 9001, 11), (7, 11, 40), (2, 3001, 37)]
