@@ -27,8 +27,8 @@ def _prefill(name: str, compiled: Callable[[Any], Any]) -> Callable[[int], Any]:
 
 def _decode(name: str, compiled: Callable[[Any], Any]) -> Callable[[int], Any]:
     plain, tokens = _model(name), torch.randint(10000, (2, 1, 1))
-    model, cache = compiled(plain), plain(torch.randint(10000, (1, PROMPT))).past_key_values
-    return lambda turn: model(tokens[turn], past_key_values=cache).logits
+    model, cache = compiled(plain), plain(torch.randint(10000, (1, PROMPT))).cache
+    return lambda turn: model(tokens[turn], cache=cache).logits
 
 
 def _adam(name: str, compiled: Callable[[Any], Any]) -> Callable[[int], Any]:
