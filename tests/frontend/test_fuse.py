@@ -113,6 +113,24 @@ def test_sums_of_products_take_each_element_once(fuse, dtype):
                 np.testing.assert_array_equal(actual, expected, strict=True)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int16"])
+@pytest.mark.parametrize("fold", [np.sum, np.max, np.argmax, np.cumsum, np.cumprod], ids=lambda fold: fold.__name__)
+def test_folds_of_an_array_with_a_weight_for_each_step(fuse, fold, dtype):
+    """As the gradient of a norm's weight is. The terms are whole numbers, so any order gives the same."""
+
+    def weighted(weight, x):
+        folded = fold(weight * x, axis=1)
+        return folded + weight if folded.ndim == x.ndim else folded
+
+    rng, fused = np.random.default_rng(0), fuse(weighted)
+    for a, b, c in [*VIEWS[:9], (1, 1025, 20), (1, 531, 259), (2, 77, 2100), (40, 3, 150)]:
+        x = rng.choice([-1, 1], (a, b, c)).astype(dtype)
+        for shape in (a, b, 1), (b, 1):
+            weight = rng.choice([-1, 1] if fold is np.cumprod else 9, shape).astype(dtype)
+            for given in (weight, x), (disguise(rng, weight), x), (weight, disguise(rng, x)):
+                np.testing.assert_array_equal(fused(*given), weighted(weight, x), strict=True)
+
+
 def log_sum_exp(x, axis):
     top = x.max(axis)
     return top + np.log(np.exp(x - np.expand_dims(top, axis)).sum(axis))

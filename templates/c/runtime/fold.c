@@ -10,6 +10,7 @@ enum {
     MAX_SLOTS = 2048,
     TILE_WORTH = 1024,    // elements: fewer are quicker to stage together than to hand over apart
     SHARED_RANGE = 2048,
+    SHARED_JOINT_RANGE = 512,
     ROWS_ABREAST = 4,
     FEW_SEQUENTIAL_SLOTS = 8,  // fewer are quicker one after the other than transposed into a vector
     MIN_PIECE = 256,  // a quarter of it still fills a vector
@@ -35,6 +36,8 @@ static bool cut_tiles(kgen_folding *fold, int64_t elements)
     kgen_group *slots = &fold->slots, *range = &fold->range;
     const int lanes = fold->kernel->signature.lanes;
     const int64_t columns = kgen_last_axis(slots)->extent;
+    // A reduction down the columns of several inputs takes splats, and does best on whole rows.
+    const bool is_joint = !fold->by_rows && fold->kernel->finish && fold->kernel->signature.inputs > 1;
     if (fold->by_rows) {
         // Where the slots are the inner axis, a tile takes several at once to use whole cache lines.
         // A memory-bound reduction reads a few far-apart rows side by side.
@@ -46,7 +49,7 @@ static bool cut_tiles(kgen_folding *fold, int64_t elements)
         // Parts of short rows are slow to transpose.
         const int64_t height = fold->transposes ? kgen_min(range->size, 2 * KGEN_LONG_RANGE) : 16;
         int64_t width = kgen_min(MAX_SLOTS, kgen_max(MIN_PIECE, elements / kgen_min(range->size, height)));
-        if (range->size < SHARED_RANGE)  // then threads have only the slots to share
+        if (range->size < (is_joint ? SHARED_JOINT_RANGE : SHARED_RANGE))  // then threads share only the slots
             width = kgen_min(width, kgen_max(2 * MIN_PIECE, slots->size / 4));
         else if (fold->kernel->sequential)
             width = kgen_min(width, kgen_round_up(kgen_max(2 * lanes, slots->size / 4), lanes));
@@ -63,7 +66,7 @@ static bool cut_tiles(kgen_folding *fold, int64_t elements)
     fold->pads = !fold->by_rows;
     fold->tiling.rows = fold->by_rows ? slots : range;
     fold->tiling.along = fold->by_rows ? range : slots;
-    return kgen_plan_access(&fold->tiling, KGEN_CONTIGUOUS, fold->pads ? lanes : 0);
+    return kgen_plan_access(&fold->tiling, is_joint ? KGEN_OR_SPLAT : KGEN_CONTIGUOUS, fold->pads ? lanes : 0);
 }
 
 // Plans to take the tiles in place, and returns whether their rows of so many elements follow each other at once.

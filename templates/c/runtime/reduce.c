@@ -112,7 +112,7 @@ kgen_status kgen_reduce(kgen_folding *fold, kgen_workspace *workspace)
 
     call.chunks = kgen_needs_split(fold, FEW_PIECES) ? kgen_min(MAX_CHUNKS, fold->range.pieces) : 1;
     if (call.chunks > 1) {
-        const int64_t row_bytes = fold->range.size * signature->itemsize[0];
+        const int64_t row_bytes = fold->range.size * signature->itemsize[0] * signature->inputs;
         const int64_t slot_bytes = kernel->state_bytes / signature->lanes;
         call.chunks = kgen_max(1, kgen_min(call.chunks, row_bytes / (CHUNK_TO_STATE * slot_bytes)));
     }

@@ -27,7 +27,7 @@ bool kgen_plan_access(kgen_tiling *tiling, kgen_steps steps, int64_t width)
     const kgen_group *along = tiling->along;
     const int64_t last_part = along->axis[along->cut].extent - (along->parts - 1) * along->step;
     const bool too_short = kgen_min(along->step, last_part) * along->inner < width;
-    tiling->stages = false;
+    bool stages_rows = tiling->stages = false;
     for (int k = 0; k < tiling->operands; k++) {
         const int size = tiling->signature->itemsize[k];
         kgen_access *access = &tiling->access[k];
@@ -39,13 +39,15 @@ bool kgen_plan_access(kgen_tiling *tiling, kgen_steps steps, int64_t width)
                          || !kgen_is_plain(tiling->arrays[k].format);
         access->limit = 0;
         access->staged &= !(tiling->apart >> k & 1);
+        access->is_splat = steps == KGEN_OR_SPLAT && access->step == 0 && k < tiling->signature->inputs;
         tiling->stages |= access->staged;
+        stages_rows |= access->staged && !access->is_splat;
     }
     // Rows that lie a power of two apart would crowd into the same cache sets.
     tiling->pitch = kgen_max(width, along->largest);
     if (tiling->pitch % 64 == 0 && tiling->rows->largest > 1)
         tiling->pitch += 16;
-    return tiling->stages;
+    return stages_rows;
 }
 
 bool kgen_plan_overruns(kgen_tiling *tiling, int64_t width)
@@ -68,7 +70,7 @@ bool kgen_lacks_transposer(const kgen_tiling *tiling)
         const bool is_output = k >= tiling->signature->inputs;
         const int size = kgen_stored_size(tiling->arrays[k].format, tiling->signature->itemsize[k], is_output);
         const bool crosses = tiling->along->turned || kgen_distance(kgen_last_axis(tiling->along), k) != (uint64_t)size;
-        if (tiling->access[k].staged && crosses && !kgen_has_transposer(size))
+        if (tiling->access[k].staged && !tiling->access[k].is_splat && crosses && !kgen_has_transposer(size))
             return true;
     }
     return false;
@@ -78,20 +80,22 @@ int64_t kgen_plan_scratch(kgen_tiling *tiling, int64_t extra)
 {
     int64_t bytes = 0;
     if (tiling->stages) {
-        const int64_t elements = tiling->rows->largest * tiling->pitch;
-        bool converts = false;
+        int64_t converted = 0;
         bytes = kgen_round_up(tiling->signature->inputs * sizeof(holding), 64);
         for (int k = 0; k < tiling->operands; k++) {
             const int size = tiling->signature->itemsize[k];
-            if (tiling->access[k].staged) {
-                tiling->access[k].step = size;
-                tiling->access[k].buffer = bytes;
-                bytes += kgen_round_up(elements * size, 64);
-            }
-            converts |= tiling->arrays[k].format.convert != NULL;
+            kgen_access *access = &tiling->access[k];
+            if (!access->staged)
+                continue;
+            const int64_t pitch = access->is_splat ? tiling->signature->lanes : tiling->pitch;
+            const int64_t elements = tiling->rows->largest * pitch;
+            access->step = access->is_splat ? 0 : size;
+            access->buffer = bytes;
+            bytes += kgen_round_up(elements * size, 64);
+            converted = kgen_max(converted, tiling->arrays[k].format.convert ? elements : 0);
         }
         tiling->spare = bytes;
-        bytes += converts ? kgen_round_up(elements * 8, 64) : 0;
+        bytes += kgen_round_up(converted * 8, 64);
     }
     tiling->scratch_bytes = bytes + kgen_round_up(extra, 64);
     return bytes;
@@ -104,7 +108,8 @@ static double work_of(const kgen_tiling *tiling)
     double per_element = (double)(signature->cost + 2 * tiling->operands) / signature->lanes;
     for (int k = 0; k < tiling->operands; k++) {
         const kgen_access *access = &tiling->access[k];
-        per_element += access->staged || (access->step != 0 && access->step != signature->itemsize[k]);
+        const bool is_strided = access->step != 0 && access->step != signature->itemsize[k];
+        per_element += (access->staged && !access->is_splat) || is_strided;
     }
     return per_element * (double)tiling->rows->size * (double)tiling->along->size;
 }
@@ -147,16 +152,19 @@ char *kgen_take_scratch(const kgen_tiling *tiling, int workers, int64_t shared_b
 }
 
 // Rows of a turned piece follow each other at once, so that one transposition fills them all.
-static int64_t pitch_of(const kgen_tiling *tiling, const kgen_piece *along)
+static int64_t pitch_of(const kgen_tiling *tiling, const kgen_piece *along, int k)
 {
-    return tiling->along->turned ? along->size : tiling->pitch;
+    return tiling->access[k].is_splat ? tiling->signature->lanes : tiling->along->turned ? along->size : tiling->pitch;
 }
 
 static void describe(kgen_box *box, const kgen_tiling *tiling, const kgen_piece *rows, const kgen_piece *along, int k)
 {
     box->ndim = 0;
-    kgen_add_sides(box, tiling->rows, rows, k, pitch_of(tiling, along));
-    kgen_add_sides(box, tiling->along, along, k, 1);
+    kgen_add_sides(box, tiling->rows, rows, k, pitch_of(tiling, along, k));
+    if (tiling->access[k].is_splat)
+        box->side[box->ndim++] = (kgen_side){tiling->signature->lanes, 0, 1};
+    else
+        kgen_add_sides(box, tiling->along, along, k, 1);
 }
 
 void kgen_fetch(const kgen_tiling *tiling, char *scratch, const kgen_piece *rows, const kgen_piece *along,
@@ -164,10 +172,11 @@ void kgen_fetch(const kgen_tiling *tiling, char *scratch, const kgen_piece *rows
 {
     for (int k = 0; k < tiling->operands; k++) {
         const kgen_access *access = &tiling->access[k];
+        const int size = tiling->signature->itemsize[k];
         char *source = tiling->data[k] + rows->offset[k] + along->offset[k];
         const uintptr_t last_row = (uintptr_t)source + kgen_max(0, access->limit ? (rows->size - 1) * access->row_step : 0);
         const bool staged = access->staged && last_row > access->limit;
-        run[k] = staged ? (kgen_run){scratch + access->buffer, access->step, pitch_of(tiling, along) * access->step}
+        run[k] = staged ? (kgen_run){scratch + access->buffer, access->step, pitch_of(tiling, along, k) * size}
                         : (kgen_run){source, access->step, access->row_step};
         if (!staged || k >= tiling->signature->inputs)
             continue;
@@ -177,8 +186,7 @@ void kgen_fetch(const kgen_tiling *tiling, char *scratch, const kgen_piece *rows
         *held = (holding){source, rows->size, along->size};
         kgen_box box;
         describe(&box, tiling, rows, along, k);
-        kgen_pack(run[k].data, source, &box, tiling->arrays[k].format, tiling->signature->itemsize[k],
-                  scratch + tiling->spare);
+        kgen_pack(run[k].data, source, &box, tiling->arrays[k].format, size, scratch + tiling->spare);
     }
 }
 

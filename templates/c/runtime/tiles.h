@@ -4,11 +4,11 @@
 
 #include "layout.h"
 
-// The steps along a row that a kernel takes.
-typedef enum { KGEN_CONTIGUOUS, KGEN_OR_SCALAR, KGEN_ANY_STEP } kgen_steps;
+// The steps along a row that a kernel takes. A splat has a step of 0, and is staged as one vector for each row.
+typedef enum { KGEN_CONTIGUOUS, KGEN_OR_SPLAT, KGEN_OR_SCALAR, KGEN_ANY_STEP } kgen_steps;
 
 typedef struct {
-    bool staged;
+    bool staged, is_splat;
     int64_t step;      // in place, or in its buffer
     int64_t row_step;  // in the array
     int64_t buffer;    // where that starts in a worker's scratch
@@ -34,7 +34,7 @@ typedef struct {
 void kgen_start_tiling(kgen_tiling *tiling, const kgen_signature *signature, const kgen_array *arrays);
 
 // Decides how to reach each operand, now that the groups are cut. Rows shorter than `width` are
-// staged and padded. Returns `stages`.
+// staged and padded. Returns whether any operand but a splat is staged.
 bool kgen_plan_access(kgen_tiling *tiling, kgen_steps steps, int64_t width);
 
 // Likewise for inputs whose short rows may be read past their ends, as far as `width`. Only tiles that

@@ -55,7 +55,8 @@ typedef struct {
 // A slot is one (a, c) of an (A, B, C) view: the place of one state. A tile is a range of B for
 // some slots, with contiguous rows. For a `rows` variant a row is one slot's range; for `columns`
 // it is all slots at one b. A row has at least `lanes` elements, except in `fixed` variants, and in
-// `rows` of a reduction, which overruns a shorter one.
+// `rows` of a reduction, which overruns a shorter one. In `columns` of a reduction with several
+// inputs, one may have a step of 0: its rows are then one vector each.
 typedef struct {
     kgen_run run[KGEN_MAX_OPERANDS];
     int64_t slots;

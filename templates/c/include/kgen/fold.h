@@ -11,6 +11,7 @@ enum { KGEN_CHAINED_BLOCK = 6, KGEN_SOLE_BLOCK = 8 };  // in eights of vectors; 
 enum { KGEN_LONGEST_BAND = KGEN_FOLD_BAND * 3 / 2 };
 
 enum { KGEN_SHORT_ROW = 8 };          // vectors of a row that is folded beside three others
+enum { KGEN_BAND_BYTES = 16 << 10 };  // of the states of a band that is walked a row at a time
 enum { KGEN_STRIP = 16 };             // vectors of columns that a row kernel takes through its passes together
 enum { KGEN_LONGEST_PIPELINED = 128 };  // vectors of a row: the first cache level then holds its neighbours too
 
