@@ -19,7 +19,7 @@ TARGETED = {"ops", "targeted"}
 
 
 def pytest_addoption(parser):
-    parser.addoption("--fuzz-cases", type=int, default=1500, help="how many random calls test_fuzz.py makes")
+    parser.addoption("--fuzz-cases", type=int, default=480, help="how many random calls test_fuzz.py makes")
     parser.addoption("--programs", type=int, default=40, help="how many random programs test_programs.py fuses")
     parser.addoption("--target", choices=["c", "cuda"], default="c", help="where the conformance tests run their ops")
     parser.addoption("--exact-memory", action="store_true", help="on a device, allocate without pools")

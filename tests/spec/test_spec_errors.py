@@ -103,7 +103,7 @@ def mutations(seed):
 @pytest.mark.parametrize("shard", range(2))
 def test_only_spec_errors_come_out_and_what_loads_compiles(load, pytestconfig, shard):
     loaded = 0
-    for seed in range(shard, pytestconfig.getoption("--fuzz-cases") // 8, 2):
+    for seed in range(shard, pytestconfig.getoption("--fuzz-cases") // 2, 2):
         try:
             library = load(mutations(seed))._ops.library
         except kgen.SpecError:
