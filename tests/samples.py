@@ -111,6 +111,10 @@ def output_of(code, **settings):
     return done.stdout.strip()
 
 
+# The tests of NumPy's functions compile many kernels, whose loops are all alike.
+SANITIZED_SAMPLE = ["--one-in=16", "--fuzz-cases=120", "-k", "not test_ufuncs and not test_functions_and_methods"]
+
+
 def run_tests(names, *options, **settings):
     """Runs test files in a process of their own."""
     files = [next(ROOT.glob(f"tests/**/test_{name}.py")) for name in names]

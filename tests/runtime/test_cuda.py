@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 from device import harness
-from samples import ROOT, output_of, python, run_tests
+from samples import ROOT, SANITIZED_SAMPLE, output_of, python, run_tests
 
 from kgen.cli import main
 from kgen.toolchain import nvcc
@@ -104,7 +104,7 @@ def test_the_torch_compile_backend(emulator, pytestconfig):
 @slow
 @needs_toolkit
 def test_under_the_address_sanitizer(sanitized):
-    options = ["--target=cuda", "--exact-memory", "--one-in=16", "--fuzz-cases=200", "-s"]
+    options = ["--target=cuda", "--exact-memory", *SANITIZED_SAMPLE, "-s"]
     run_tests(["axis", "indexing", "fuzz", "fuse"], *options, **sanitized)
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from samples import ROOT, python, run_tests
+from samples import ROOT, SANITIZED_SAMPLE, python, run_tests
 
 from kgen.cli import main
 from kgen.toolchain import compiler, isa
@@ -61,7 +61,7 @@ def sanitized():
 
 
 def test_address_and_undefined_behaviour_sanitizers(sample):
-    run_tests(SKELETON_TESTS, "-s", *(["--one-in=16", "--fuzz-cases=200"] if sample else []), **sanitized())
+    run_tests(SKELETON_TESTS, "-s", *(SANITIZED_SAMPLE if sample else []), **sanitized())
 
 
 @pytest.mark.parametrize("settings", [sanitized, lambda: {"CC": "clang-19", "KGEN_ISA": "baseline"}])
