@@ -39,7 +39,7 @@ bool kgen_plan_access(kgen_tiling *tiling, kgen_steps steps, int64_t width)
                          || !kgen_is_plain(tiling->arrays[k].format);
         access->limit = 0;
         access->staged &= !(tiling->apart >> k & 1);
-        access->is_splat = steps == KGEN_OR_SPLAT && access->step == 0 && k < tiling->signature->inputs;
+        access->is_splat = steps == KGEN_OR_SPLAT && access->step == 0;
         tiling->stages |= access->staged;
         stages_rows |= access->staged && !access->is_splat;
     }

@@ -4,7 +4,7 @@
 
 #include "layout.h"
 
-// The steps along a row that a kernel takes. A splat has a step of 0, and is staged as one vector for each row.
+// The steps along a row that a kernel takes. A splat is an input with a step of 0, staged as a vector for each row.
 typedef enum { KGEN_CONTIGUOUS, KGEN_OR_SPLAT, KGEN_OR_SCALAR, KGEN_ANY_STEP } kgen_steps;
 
 typedef struct {
