@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from kgen import interop as _interop  # noqa: F401 (it registers its backends)
-from kgen.api import explain, fuse, grad, load, source, vjp
+from kgen.api import explain, fuse, grad, grouped, load, rolling, source, vjp
 from kgen.errors import SpecError, TraceError
 from kgen.locks import delays_forks as _delays_forks
 from kgen.runtime.threads import get_num_threads, set_num_threads
@@ -31,8 +31,10 @@ __all__ = [
     "fuse",
     "get_num_threads",
     "grad",
+    "grouped",
     "load",
     "ops",
+    "rolling",
     "set_num_threads",
     "source",
     "vjp",

@@ -1,4 +1,4 @@
-"""`kgen.load`, `kgen.fuse`, `kgen.vjp`, `kgen.grad`, `kgen.explain` and `kgen.source`."""
+"""The functions of the module `kgen`."""
 
 import inspect
 import os
@@ -12,7 +12,7 @@ from kgen.locks import delays_forks
 from kgen.package import Package
 from kgen.runtime.arrays import dtype_of
 from kgen.runtime.library import library_of
-from kgen.schedule.kernels import TARGETS
+from kgen.schedule.kernels import OVER, TARGETS
 from kgen.spec import loader
 
 if TYPE_CHECKING:
@@ -44,6 +44,45 @@ def fuse(function: Callable[..., Any] | None = None, *, strict: bool = False) ->
     from kgen.frontend.fused import Fused
 
     return partial(fuse, strict=strict) if function is None else Fused(function, strict=strict)
+
+
+def rolling(op: Callable[..., Any], /, *arrays: Any, window: int, axis: Any = -1, out: Any = None) -> Any:
+    """A reduce op of each window along an axis. Position i folds the elements from max(0, i - window + 1) to i."""
+    return _over("rolling", op, arrays)(*arrays, window, axis, out)
+
+
+def grouped(
+    op: Callable[..., Any],
+    /,
+    *arrays: Any,
+    labels: Any,
+    size: int | None = None,
+    axis: Any = 0,
+    fill: Any = None,
+    out: Any = None,
+) -> Any:
+    """A reduce op or a scan of each group of the elements along an axis that have the same label, in their order.
+
+    Labels are from 0 to size - 1, or -1 for no group. `fill` is the result for an empty group, and a scan's at -1.
+    """
+    return _over("grouped", op, arrays)(*arrays, labels, size, axis, fill, out)
+
+
+def _package_of(caller: str, op: Any, example: str) -> Package:
+    package = getattr(getattr(op, "func", op), "__globals__", {}).get("_ops")
+    if not isinstance(package, Package):
+        raise TypeError(f"{caller}: expected a function of kgen's, such as {example}, not {shorten(op)}")
+    return package
+
+
+def _over(over: str, op: Any, arrays: Sequence[Any]) -> Any:
+    package = _package_of(over, op, "ops.sum or one from kgen.load")
+    spec: Any = package.library.catalog.specs.get(op.__name__)
+    if not isinstance(spec, OVER[over]):
+        raise TypeError(f"{over}: {op.__name__} is no {' op or '.join(kind.family for kind in OVER[over])} op")
+    if (count := len(spec.args)) != len(arrays):
+        raise TypeError(f"{over}: {spec.name} takes {count} array{'s' * (count > 1)}, not {len(arrays)}")
+    return package[f"{over} {spec.name}"]
 
 
 def vjp(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> tuple[Any, Callable[..., tuple[Any, ...]]]:
@@ -105,13 +144,13 @@ def source(op: Callable[..., Any], /, *args: Any, target: str = "c", **kwargs: A
             library.sources(kernel)[kernel.path] for kernel in {each.name: each for each in kernels}.values()
         )
 
-    package = getattr(getattr(op, "func", op), "__globals__", {}).get("_ops")
-    if not isinstance(package, Package):
-        raise TypeError(f"source: expected a function of kgen's, such as ops.add, not {shorten(op)}")
+    package = None if op in (rolling, grouped) else _package_of("source", op, "ops.add")
     bound = inspect.signature(op).bind(*args, **kwargs)
     bound.apply_defaults()
-    call, operands = package[op.__name__].__self__, bound.arguments.values()
+    call = (_over(op.__name__, args[0], args[1:]) if package is None else package[op.__name__]).__self__
+    operands = [*args[1:], *bound.kwargs.values()] if package is None else bound.arguments.values()
     kernel = call.kernel(*operands)
+    library = call.library
     if target == "cuda":
-        kernel = package.library.on_device(kernel, list(map(dtype_of, call.memory(*operands))))
-    return package.library.sources(kernel)[kernel.path]
+        kernel = library.on_device(kernel, list(map(dtype_of, call.memory(*operands))))
+    return library.sources(kernel)[kernel.path]

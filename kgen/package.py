@@ -41,7 +41,8 @@ class Package(dict[str, Any]):
     @delays_forks
     def _made(self, name: str) -> Any:
         by_mode = {"elemwise": _ElemwiseByMode, "reduce": _ReduceByMode}.get(name)
-        call = by_mode(self.library) if by_mode else op_of(self.library, self.library.catalog.specs[name])
+        *over, own = name.split()  # as in "rolling mean"
+        call = by_mode(self.library) if by_mode else op_of(self.library, self.library.catalog.specs[own], *over)
         return self.setdefault(name, call.__call__)
 
 
@@ -80,8 +81,14 @@ def pullback(module_file: str) -> Callable[[Callable[..., Any]], Any]:
     return decorate
 
 
-def op_of(library: Library, spec: Spec, *, promote: bool = True) -> Any:
+def op_of(library: Library, spec: Spec, over: str = "", *, promote: bool = True) -> Any:
     """A family's code is imported only if it is used, which shortens a program's start."""
+    if over:
+        from kgen.frontend.ops.grouped import GroupedOp
+        from kgen.frontend.ops.rolling import RollingOp
+
+        assert isinstance(spec, Fold)
+        return (RollingOp if over == "rolling" else GroupedOp)(library, spec, promote)
     if isinstance(spec, Elemwise):
         from kgen.frontend.ops.elemwise import ElemwiseOp
 
@@ -106,6 +113,7 @@ class _ByMode:
     family: str
 
     def __init__(self, library: Library) -> None:
+        self.library = library
         self._modes = {
             spec.megdnn: (spec, op_of(library, spec, promote=False))
             for spec in library.catalog

@@ -7,10 +7,9 @@ from typing import Any
 from kgen.ir.dtypes import DType
 from kgen.ir.primitives import FUNCTIONS
 from kgen.resources import copy_name
-from kgen.schedule.kernels import TARGETS, Kernel
+from kgen.schedule.kernels import TARGETS, Kernel, program_for
 from kgen.spec.catalog import Catalog
 from kgen.spec.model import Reduce, Scan
-from kgen.spec.programs import program_of
 
 _KEYWORDS = """alignas alignof and_eq asm auto bitand bitor bool break case catch char compl concept const const_cast
     consteval constexpr constinit decltype default delete do double dynamic_cast enum errno explicit export extern
@@ -22,7 +21,7 @@ _IN_TEMPLATES = """a absolute add b buffer call compute convert count done erfci
     map_row modulo multiply n negate normcdf out part places pow power r read result results row rows run s shift_left
     shift_right state store streamed streams subtract t total vectors wide write column k known slot tile batch given
     inputs passes ahead aligned ends top write_previous pipelines before coming next unused binary_log decimal_log
-    binary_exp hypotenuse cube_root float_power"""
+    binary_exp hypotenuse cube_root float_power positions"""
 _TAKEN = {*_KEYWORDS.split(), *_IN_TEMPLATES.split(), *FUNCTIONS}
 _TAKEN |= {f"{name}f" for name in ("fabs", "normcdf", "pow", *FUNCTIONS)}
 _PLAIN = re.compile(r"(?!kgen|(v[fiu]|t|out|u?int|b?float|bool)\d+$|.*_(t|bool)$)[a-z]+\d*(_[a-z]+)*")
@@ -35,7 +34,7 @@ def local(given: str) -> str:
 
 
 def template(kernel: Kernel) -> str:
-    skeleton = "map" if kernel.spec.family == "elemwise" else kernel.spec.family
+    skeleton = "map" if kernel.spec.family == "elemwise" else kernel.over or kernel.spec.family
     if kernel.target == "c" and getattr(getattr(kernel.spec, "program", None), "numbers", None) is not None:
         skeleton = "stencil"
     return f"{kernel.target}/{skeleton}.{TARGETS[kernel.target]}.j2"
@@ -49,9 +48,9 @@ def numbered(program: Any) -> list[tuple[str, int, DType]]:
 
 def summary(catalog: Catalog, kernel: Kernel) -> list[str]:
     spec = kernel.spec
-    lines = described(f"{spec.fused or spec.name} for {kernel.dtype}", spec.doc)
+    lines = described(f"{kernel.over} {spec.fused or spec.name} for {kernel.dtype}".lstrip(), spec.doc)
     if isinstance(spec, Reduce | Scan):
-        verdict = program_of(catalog, spec, kernel.dtype, kernel.stored).verdict
+        verdict = program_for(catalog, kernel).verdict
         lines += textwrap.wrap(f"Along B {verdict}.", 96)
     return lines
 

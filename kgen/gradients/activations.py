@@ -29,6 +29,7 @@ def softmax_of(y: Tensor) -> Softmax | None:
         total.op != "fold"
         or total.args != (powers,)
         or (op := total.attribute[0]).program.spec is not terms.sum_of(y.dtype).spec
+        or op.over
     ):
         return None
     axes = [axis + len(y.dims) for axis in sorted(op.axes)]

@@ -13,7 +13,7 @@ from kgen.frontend.numpy import indexing as numpy_indexing
 from kgen.frontend.numpy.dispatch import Lowered
 from kgen.frontend.numpy.values import NoKernelError
 from kgen.frontend.scope import libraries
-from kgen.frontend.tracing import graphs, pytorch, queries, sites, steps, templates, views, writes
+from kgen.frontend.tracing import graphs, pytorch, queries, sites, sizes, steps, templates, views, writes
 from kgen.frontend.tracing.arrays import Array
 from kgen.frontend.tracing.tracers import Intercepted, is_tracer
 from kgen.gradients import indexing, nodes, products, running
@@ -41,6 +41,8 @@ class Capture(WholeTrace):
         args, kwargs = templates.mapped((tuple(args), dict(kwargs)), self.own)
         if (answer := queries.answer(self, function, args, kwargs)) is not None:
             return answer
+        if (sized := sizes.sized(self, function, args, kwargs)) is not None:
+            return sized
         tracers = [x for x in templates.items((*args, *kwargs.values())) if is_tracer(x)]
         if self.has_tensors and tracers:
             pytorch.check_function(function)

@@ -94,7 +94,7 @@ def tensor_of(symbols: Symbols, node: tensor.Node, args: Sequence[Tensor], exten
 
     attribute: Any = own(node.attribute) if node.op == "size" else node.attribute
     if node.op == "fold":
-        attribute = attribute[0]._replace(dims=own(attribute[0].dims)), attribute[1]
+        attribute = attribute[0].renumbered(own), attribute[1]
     return Tensor(symbols, node.op, tuple(args), node.dtype, own(node.dims), attribute)
 
 

@@ -195,6 +195,9 @@ class WholeTrace(Tracing):
             found = values_of(found)
         return np.array(found)[()] if tracer._array.is_scalar else np.array(found)
 
+    def _compute(self, found: Sequence[Array]) -> None:
+        """Each is computed as its values are asked for."""
+
     def real(self, tracer: Tracer) -> Any:
         """Of one that outlives the call."""
         if (x := tracer._array.tensor) and self._flows(x) and self._is_lost("keeping"):

@@ -51,7 +51,10 @@ class Map(NamedTuple):
 
 
 class Fold(NamedTuple):
-    """A reduction or a scan. Axes are counted from the end, as broadcasting lines them up."""
+    """A reduction or a scan. Axes are counted from the end, as broadcasting lines them up.
+
+    A rolling or a grouped one has one axis. The last argument of a grouped one is its labels, along that axis.
+    """
 
     program: Any  # a `FoldProgram`
     dims: Dims  # of its operands together
@@ -63,11 +66,22 @@ class Fold(NamedTuple):
     fits_cache: bool = False  # a row of it does, so one kernel can make several passes
     raw: bool = False  # its outputs are the state's fields, and not what the spec writes
     kernel: Any = None  # the op's own, in a graph of this node alone
+    over: str = ""  # "rolling" or "grouped", unless it folds the whole of its axes
+    size: int = 0  # of a window, or how many groups there are
+    kept: Dims = (None,)  # what its axes become in a reduction. A rolling one may lack the first windows
 
     @property
     def result_dims(self) -> Dims:
         dims = enumerate(self.dims, -len(self.dims))
-        return self.dims if self.scans else tuple([None if axis in self.axes else dim for axis, dim in dims])
+        return self.dims if self.scans else tuple([self.kept[0] if axis in self.axes else dim for axis, dim in dims])
+
+    @property
+    def is_pointwise(self) -> bool:
+        """Whether it has a result at each element."""
+        return self.scans or (self.over == "rolling" and self.result_dims == self.dims)
+
+    def renumbered(self, dims: Callable[[Dims], Dims]) -> "Fold":
+        return self._replace(dims=dims(self.dims), kept=dims(self.kept))
 
 
 class Tensor:
@@ -142,12 +156,17 @@ def folded(op: Fold, parts: Sequence[Tensor], keepdims: bool = False) -> list[Te
     """A scan over no axis or several gives a vector, as NumPy's does with no axis."""
     symbols, ndim, outputs = parts[0].symbols, len(op.dims), op.program.outputs
     results = [Tensor(symbols, "fold", tuple(parts), outputs[key], op.result_dims, (op, key)) for key in outputs]
-    if keepdims or (op.scans and len(op.axes) == 1):
+    if keepdims or op.over or (op.scans and len(op.axes) == 1):
         return results
     if op.scans:
         flat = symbols.size(op.dims) if any(dim is not None for dim in op.dims) else None
         return [result.reshaped((flat,)) for result in results]
-    return [result.arranged(d for d in range(ndim) if d - ndim not in op.axes) for result in results]
+    return [without(result, [axis + ndim for axis in op.axes]) for result in results]
+
+
+def without(x: Tensor, axes: Sequence[int]) -> Tensor:
+    """They count from 0, and have one element."""
+    return x.arranged(d for d in range(len(x.dims)) if d not in axes)
 
 
 class Node(NamedTuple):
@@ -203,7 +222,7 @@ class Numbering:
         if tensor.op != "fold":
             return self._dims(tensor.attribute) if tensor.op == "size" else tensor.attribute
         op, key = tensor.attribute
-        return op._replace(dims=self._dims(op.dims)), key
+        return op.renumbered(self._dims), key
 
 
 def walk(roots: Sequence[Tensor], is_end: Callable[[Tensor], bool] | None = None) -> Iterator[Tensor]:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kgen.ir.sections import Section
-from kgen.runtime import arrays, device, tensors
+from kgen.runtime import arrays, device, groups, tensors
 from kgen.runtime.native import MISS, Binding, Layout, Runtime, Status, address_of, packed
 
 _IS_REGISTER, _IS_LAST_USE, _TAG_BITS = 1, 2, 2
@@ -175,9 +175,9 @@ class Launch(Intrinsic):
 
     opcode = Opcode.LAUNCH
 
-    def __init__(self, op: str, runtime: Runtime, binding: Binding, inputs: int) -> None:
+    def __init__(self, op: str, runtime: Runtime, binding: Binding, inputs: int, groups: int = 0) -> None:
         self.data, self._run = binding, binding.entry(runtime.kernel)
-        self._op, self._runtime, self._inputs = op, runtime, inputs
+        self._op, self._runtime, self._inputs, self._groups = op, runtime, inputs, groups
 
     def __call__(self, *operands: Any) -> None:
         status = self._run(operands)
@@ -196,6 +196,8 @@ class Launch(Intrinsic):
         elif status == Status.READ_ONLY:
             raise ValueError(f"{self._op}: the array to write to is read-only")
         elif status != Status.OK:
+            if status == Status.BAD_INDEX or (status == Status.BAD_SHAPE and self._groups):
+                groups.refuse(self._op, operands[self._inputs - 1], self._groups)
             raise ValueError(f"{self._op}: an array changed during the call ({Status(status).name})")
 
 

@@ -18,7 +18,7 @@ from kgen.runtime.library import Library
 from kgen.runtime.native import Layout
 from kgen.runtime.recorder import DevicePart, Recorder, Value
 from kgen.runtime.views import UNUSED, Bound, View, bound
-from kgen.schedule.buffers import Buffer, Schedule
+from kgen.schedule.buffers import Along, Buffer, Schedule
 from kgen.schedule.kernels import Kernel
 
 
@@ -113,7 +113,7 @@ def _run_step(recorder: Recorder, step: Bound, extents: Extents, memory: dict[Bu
             memory[buffer] = recorder.call(Empty(dtype, shape))
     operands = viewed(step.inputs + step.outputs)
     layouts = [(x.now.dtype, None if any_shape else shape) for x, shape in zip(operands, step.shapes, strict=True)]
-    recorder.call(launcher(recorder.name, recorder.library, step.kernel, step.mask, tuple(layouts)), *operands)
+    recorder.call(launcher(recorder.name, recorder.library, step.kernel, step.along, tuple(layouts)), *operands)
     for buffer in step.last_read:
         del memory[buffer]
 
@@ -140,10 +140,10 @@ def _viewed(recorder: Recorder, view: View, array: Value) -> Value:
 
 @lru_cache(256)
 def launcher(
-    name: str, library: Library, kernel: Kernel, mask: int | None, given: Sequence[tuple[np.dtype, Extents | None]]
+    name: str, library: Library, kernel: Kernel, along: Along | None, given: Sequence[tuple[np.dtype, Extents | None]]
 ) -> Launch:
     program, layouts = library.program(kernel), [Layout(*each) for each in given]
     count = len(program.inputs)
     taken = zip(layouts[:count], program.inputs.values(), strict=True)
-    binding = library.bind(kernel, taken, zip(layouts[count:], program.outputs.values(), strict=True), mask)
-    return Launch(name, library.runtime, binding, count)
+    binding = library.bind(kernel, taken, zip(layouts[count:], program.outputs.values(), strict=True), along)
+    return Launch(name, library.runtime, binding, count, along.size if along else 0)

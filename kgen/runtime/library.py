@@ -12,12 +12,13 @@ from kgen import manifest
 from kgen.ir.dtypes import DType
 from kgen.runtime import native, threads, usage
 from kgen.runtime.arrays import dtype_of
-from kgen.schedule.kernels import Kernel
+from kgen.schedule.buffers import Along
+from kgen.schedule.kernels import Kernel, program_for
 from kgen.spec import catalog as catalogs
 from kgen.spec.catalog import Catalog
 from kgen.spec.loader import SpecFile
 from kgen.spec.model import Computation, Fold
-from kgen.spec.programs import FoldProgram, MapProgram, program_of
+from kgen.spec.programs import FoldProgram, MapProgram
 from kgen.toolchain import built, compiler, sources
 from kgen.toolchain import cache as entries
 from kgen.toolchain.compiler import Unit
@@ -66,13 +67,13 @@ class Library:
         return self._own_sources(kernel) or sources.rendered(self.catalog, kernel)
 
     def bind(
-        self, kernel: Kernel, inputs: Iterable[Conversion], outputs: Iterable[Conversion], axes: int | None = None
+        self, kernel: Kernel, inputs: Iterable[Conversion], outputs: Iterable[Conversion], along: Along | None = None
     ) -> native.Binding:
-        """`axes` is given for a fold, with a bit for each axis of B."""
+        """`along` is given for a fold."""
         self.preload([kernel])
         operands = [(given, self._converter(dtype_of(given.dtype), wanted)) for given, wanted in inputs]
         operands += [(given, self._converter(made, dtype_of(given.dtype))) for given, made in outputs]
-        return native.Binding(self.address(kernel), operands, axes)
+        return native.Binding(self.address(kernel), operands, along)
 
     def preload(self, kernels: Iterable[Kernel]) -> None:
         """Compiles them and the runtime side by side. Another thread's failure shows when that kernel is asked for."""
@@ -142,9 +143,7 @@ class Library:
         return entries.fetch(name, lambda: nvcc.build(own or self.sources(kernel), kernel.path, arch), lambda _, c: c)
 
     def program(self, kernel: Kernel) -> Any:
-        return getattr(kernel.spec, "program", None) or program_of(
-            self.catalog, kernel.spec, kernel.dtype, kernel.stored
-        )
+        return program_for(self.catalog, kernel)
 
     def map_program(self, kernel: Kernel) -> MapProgram:
         program: MapProgram = self.program(kernel)

@@ -15,6 +15,7 @@ import numpy as np
 from kgen.locks import delays_forks
 from kgen.log import log
 from kgen.runtime import capsules, threads
+from kgen.schedule.buffers import Along
 from kgen.toolchain import built, cache, compiler, isa
 from kgen.toolchain.compiler import Unit
 from kgen.toolchain.errors import BuildError
@@ -32,15 +33,20 @@ _OF_PYTHON = """PyEval_SaveThread PyEval_RestoreThread PyLong_AsVoidPtr PyLong_F
     PyBytes_AsString Py_IncRef Py_DecRef PyObject_Vectorcall PyObject_RichCompareBool PyErr_ExceptionMatches
     PyErr_Occurred PyErr_Clear PyErr_CheckSignals PyErr_NoMemory"""
 
+_KINDS = (None, "", "rolling", "grouped")  # as in `binding`
+
 MISS = object()  # what `run_first` gives if no executable fits
 
 Entry = Callable[[tuple[Any, ...]], int]  # from a call's operands to its status
 
 # The runtime is compiled by whoever calls first, and it only plans and copies, so it is barely optimised.
-RUNTIME_UNITS = (
-    Unit([f"runtime/{name}.c" for name in ("pool", "layout", "tiles", "map", "shifted", "numpy", "blocks")], ["-Og"]),
-    Unit([f"runtime/{name}.c" for name in ("fold", "reduce", "scan", "row", "diag", "mesh", "executable")], ["-Og"]),
-    Unit(["runtime/copy.c", "runtime/indices.c"], ["-O1"]),
+RUNTIME_UNITS = tuple(
+    Unit([f"runtime/{name}.c" for name in names.split()], [level])
+    for names, level in (
+        ("pool layout tiles map shifted numpy blocks rolling", "-Og"),
+        ("fold reduce scan row diag mesh executable grouped", "-Og"),
+        ("copy indices labels", "-O1"),
+    )
 )
 
 
@@ -199,9 +205,10 @@ class Binding(int):
 
     kept: object
 
-    def __new__(cls, kernel: int, operands: Sequence[tuple[Layout, int]], axes: int | None = None) -> "Binding":
+    def __new__(cls, kernel: int, operands: Sequence[tuple[Layout, int]], along: Along | None = None) -> "Binding":
         formats = [(converter, not layout.dtype.isnative, address_of(layout)) for layout, converter in operands]
-        words = packed([kernel, axes is not None, (axes or 0) - ((axes or 0) >> 63 << 64), *chain(*formats)])
+        axes, over, *numbers = along or Along(0)
+        words = packed([kernel, _KINDS.index(along and over), axes - (axes >> 63 << 64), *numbers, *chain(*formats)])
         binding = super().__new__(cls, address_of(words))
         binding.kept = words, operands
         return binding

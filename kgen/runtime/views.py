@@ -10,7 +10,7 @@ from kgen.ir.shapes import Extents
 from kgen.ir.symbols import shape_of
 from kgen.runtime import device
 from kgen.runtime.library import Library
-from kgen.schedule.buffers import Buffer, Load, Placement, Schedule, Step, axes_of
+from kgen.schedule.buffers import Along, Buffer, Load, Placement, Schedule, Step, axes_of
 from kgen.schedule.kernels import SHORT_LIMIT, Kernel
 from kgen.spec.model import Elemwise, Reduce
 
@@ -38,7 +38,7 @@ class Bound(NamedTuple):
     """A step, for certain extents."""
 
     kernel: Kernel
-    mask: int | None  # for a fold, a bit for each axis of B
+    along: Along | None  # for a fold
     inputs: list[View]
     outputs: list[View]
     shapes: tuple[Extents, ...]  # of all those, as the kernel sees them
@@ -62,17 +62,18 @@ def _bind(library: Library, step: Step, extents: Extents, last_read: list[Buffer
     axes, outputs = {axis + len(shape) for axis in step.axes}, []
     for buffer, placement, dims in step.outputs:
         own = shape_of(dims, extents)
-        view = _view(buffer, placement, shape, own, folded=axes)
+        view = _view(buffer, placement, shape, own, folded=set() if kernel.over else axes)
         outputs.append(view if dims == buffer.dims else view._replace(stored=own))
-    mask = None if isinstance(kernel.spec, Elemwise) else sum(1 << axis for axis in axes)
-    if mask is not None and not _span(step, shape):  # a fold takes its shape from its inputs
+    mask = sum(1 << axis for axis in axes)
+    along = None if isinstance(kernel.spec, Elemwise) else Along(mask, kernel.over, step.size, step.needs_elements)
+    if along and not _span(step, shape):  # a fold takes its shape from its inputs
         inputs[0] = View(step.inputs[0].buffer, None, shape, axes_of(step.inputs[0].placement, len(shape)))
-    if isinstance(kernel.spec, Reduce) and library.has_positions(kernel):
+    if isinstance(kernel.spec, Reduce) and not kernel.over and library.has_positions(kernel):
         kernel = kernel._replace(long=not 0 < math.prod(shape[axis] for axis in axes) <= SHORT_LIMIT)
     seen = [(view.shape, view.stored, shape_of(view.buffer.dims, extents)) for view in inputs + outputs]
     shapes = tuple([next(shape for shape in each if shape is not None) for each in seen])
     likes = [[_like(buffer, load, extents) for load in buffer.like] for buffer, _, _ in step.outputs]
-    return Bound(kernel, mask, inputs, outputs, shapes, likes, last_read)
+    return Bound(kernel, along, inputs, outputs, shapes, likes, last_read)
 
 
 def _span(step: Step, shape: Extents) -> bool:

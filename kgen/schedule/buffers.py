@@ -51,6 +51,16 @@ class Step(NamedTuple):
     spans: tuple[frozenset[int], ...] = ()  # for each fold, the numbers of the inputs that it reads
     needs_elements: bool = False  # it has no result for an empty axis
     nodes: frozenset[int] = frozenset()  # of the graph, that it computes
+    size: int = 0  # of a window, or how many groups there are
+
+
+class Along(NamedTuple):
+    """What a fold's launch needs besides its operands."""
+
+    axes: int  # a bit for each axis of B
+    over: str = ""
+    size: int = 0
+    needs_elements: bool = False  # in each group
 
 
 @dataclass(eq=False, repr=False)

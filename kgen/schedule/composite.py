@@ -118,6 +118,39 @@ class Resumed(FoldProgram):
         return False
 
 
+class Grouped(FoldProgram):
+    """A fold with the inputs of its grouped kernel: its own, with `fills` a number for each result, and the labels."""
+
+    _program: FoldProgram
+
+    def __init__(self, program: FoldProgram, fills: bool) -> None:
+        vars(self).update(vars(program), _program=program, verdict=program.verdict, inputs=dict(program.inputs))
+        self._fills: dict[str, Node] = {}
+        for key, dtype in program.outputs.items() if fills else ():
+            self.inputs[name := unused("fill", self.inputs)] = dtype
+            self._fills[key] = self.graph.input(name, dtype)
+        self.inputs[unused("labels", self.inputs)] = INT64
+
+    def init(self, state: State) -> Function:
+        return self._program.init(state)
+
+    def apply(self, state: State) -> Function:
+        return self._program.apply(state)
+
+    def write(self, state: State) -> Function:
+        graph, (results, names) = self.graph, self._program.write(state)
+        is_empty = graph.call("==", graph.uniform("count", INT64), graph.const(0))
+        return Function({**results, **{k: graph.where(is_empty, x, results[k]) for k, x in self._fills.items()}}, names)
+
+    @property
+    def carried_state(self) -> State:
+        return self._program.carried_state
+
+    @property
+    def carries(self) -> bool:
+        return self._program.carries
+
+
 def _own_state(member: Member, state: State) -> State:
     """A member's part of a kernel's state, with its 16-bit floats typed as its spec has them."""
     own = member.program.state

@@ -37,6 +37,8 @@ class Group:
     def _add_fold(self, folding: Folding, loads: Sequence[Load]) -> bool:
         if self.lead is None or _kind(self.lead) != _kind(folding.op):
             return False
+        if any(other.labels is not folding.labels for other in self.levels):
+            return False
         own = [load for load in loads if self.makes(load.buffer)]
         if own and not (self._line_up(own) and self._may_be_row):
             return False
@@ -69,7 +71,8 @@ class Group:
         placement = own[0].placement
         back = {theirs: ours for ours, theirs in enumerate(placement, -len(placement)) if theirs}
         if all(load.placement == placement for load in own) and back.keys() == extents.keys():
-            needs_row = len(own) < len(loads) and not self.lead.scans
+            others = [x for x in loads if x not in own and (any(x.placement) or self.lead.over != "grouped")]
+            needs_row = bool(others) and not self.lead.is_pointwise  # a grouped reduction's results can meet numbers
             axes = tuple(axis and back[axis] for axis in natural(store.dims))
             return self._put(store, self.loops.moved(store.node, back), axes, needs_row=needs_row)
         fits = self._line_up(own) and extents == extents_of(self.dims)
@@ -94,13 +97,14 @@ class Group:
         """Any result of a fold may yet have to be stored for a later kernel."""
         inputs = {*self.inputs, *(load for load in loads if not self.makes(load.buffer))}
         for_folds = sum(len(folding.outputs) + self._spare * len(folding.elements) for folding in self.levels)
+        for_folds += any(folding.labels for folding in self.levels)
         return max(1, len(inputs)) + len(self.outputs) + for_folds + more <= MAX_OPERANDS
 
 
 def _kind(op: tensor.Fold) -> tuple[object, ...]:
     """A scan of sums has loops of its own, in which its results never fall."""
     way = op.program.commutative, op.program.sequential, op.scans and op.program.is_float_sum
-    return op.dims, op.axes, op.scans, op.exclusive, op.reverse, *way
+    return op.dims, op.axes, op.scans, op.exclusive, op.reverse, op.over, op.size, op.kept, *way
 
 
 def group(loops: Loops, results: Sequence[Buffer], rows: bool, spare: int) -> list[Group]:

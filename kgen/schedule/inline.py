@@ -42,6 +42,7 @@ class _Inliner:
         self.loops, self._hoists = Loops(), hoists
         self._graph, self._values = self.loops.graph, list[_Value]()
         self._roundings: dict[tuple[Node, DType], Node] = {}
+        self._labels: dict[tuple[Node, Dims], _Value] = {}  # that have had to be stored
         self._unclaimed: dict[int, Buffer] = {}  # of the nodes that had to be stored; each may be a result as it is
 
     def add(self, node: tensor.Node, *, is_stored: bool) -> None:
@@ -118,10 +119,12 @@ class _Inliner:
 
     def _fold(self, node: tensor.Node, *args: _Value) -> _Value:
         op, key = node.attribute
+        labels = self._in_memory(args[-1]).node if op.over == "grouped" else None
+        args = args[: len(op.program.inputs)]
         elements = self._graph.adopted(op.program.read, self._arguments(op.program, args)).results
         nodes = frozenset([len(self._values)]).union(*(x.nodes for x in args))
-        buffer = self.loops.fold(Folding(op, elements, nodes))[key]
-        buffer.like = (_like(node, args) or ()) * op.scans
+        buffer = self.loops.fold(Folding(op, elements, nodes, labels))[key]
+        buffer.like = (_like(node, args) or ()) * op.is_pointwise
         return self._loaded(buffer, node.dtype)
 
     def _cast(self, node: tensor.Node, x: _Value) -> _Value:
@@ -160,6 +163,11 @@ class _Inliner:
         buffer = self.loops.store("part", Store(x.node, x.dims, x.nodes), dims)
         buffer.like = (x.like or ()) * (dims == x.dims)
         return self._loaded(buffer, x.dtype)
+
+    def _in_memory(self, x: _Value) -> _Value:
+        if x.node.op != "leaf" and (x.node, x.dims) not in self._labels:
+            self._labels[x.node, x.dims] = self._stored(x, x.dims)
+        return self._labels.get((x.node, x.dims), x)
 
     def _joined(self, node: tensor.Node, result: Node, args: Sequence[_Value]) -> _Value:
         loads, nodes = frozenset().union(*(x.loads for x in args)), frozenset().union(*(x.nodes for x in args))

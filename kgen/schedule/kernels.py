@@ -3,14 +3,19 @@
 import hashlib
 import re
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from kgen.ir.dtypes import DTYPES, DType, select
+from kgen.spec.catalog import Catalog
 from kgen.spec.model import CASTS, Computation, Elemwise, Fold, Mesh, Reduce, Scan, Shape, Spec
+from kgen.spec.programs import FoldProgram, program_of
 
 SHORT_LIMIT = 2**31 - 1  # the longest B whose positions, and a mark for "none", fit in int32
 TARGETS = {"c": "c", "cuda": "cu"}  # and the ends of their files' names
+OVER = {"rolling": (Reduce,), "grouped": (Reduce, Scan)}  # and the specs that each takes
+_FLAGS = ("fills", "exclusive", "reverse", "long")
 
 
 class _Indices(Spec):
@@ -34,6 +39,8 @@ class Kernel(NamedTuple):
     long: bool = False  # positions are held in 64 bits
     target: str = "c"
     memory: tuple[DType, ...] = ()  # on CUDA, of every operand, where one is converted as it is loaded or stored
+    over: str = ""  # one of `OVER`, for a fold of each window or group
+    fills: bool = False  # it takes a number for each result of an empty group
 
     @property
     def label(self) -> str:
@@ -41,7 +48,7 @@ class Kernel(NamedTuple):
         parts = [self.spec.name, self.dtype.name]
         if self.stored:
             parts += ["from", *(dtype.name for dtype in self.stored)]
-        parts += [flag for flag in ("exclusive", "reverse", "long") if getattr(self, flag)]
+        parts += filter(None, [self.over, *(flag for flag in _FLAGS if getattr(self, flag))])
         if self.memory:
             parts += ["on", *(dtype.name for dtype in self.memory)]
         if self.shape:
@@ -67,8 +74,9 @@ class Kernel(NamedTuple):
 
 _DTYPE = f"(?:_(?:{'|'.join(DTYPES)}))"
 _LABEL = re.compile(
-    rf"(?P<dtype>{_DTYPE})(_from(?P<stored>{_DTYPE}+))?(?P<exclusive>_exclusive)?(?P<reverse>_reverse)?"
-    rf"(?P<long>_long)?(_on(?P<memory>{_DTYPE}+))?(_B(?P<B>\d{{1,9}}))?(_C(?P<C>\d{{1,9}}))?"
+    rf"(?P<dtype>{_DTYPE})(_from(?P<stored>{_DTYPE}+))?(_(?P<over>{'|'.join(OVER)}))?"
+    + "".join(f"(?P<{flag}>_{flag})?" for flag in _FLAGS)
+    + rf"(_on(?P<memory>{_DTYPE}+))?(_B(?P<B>\d{{1,9}}))?(_C(?P<C>\d{{1,9}}))?"
 )
 
 
@@ -81,9 +89,11 @@ def named(specs: Iterable[Spec], label: str, target: str) -> Kernel | None:
                 for key in ("dtype", "stored", "memory")
             )
             extents = {axis: int(match[axis]) for axis in Shape._fields if match[axis]}
-            exclusive, reverse, long = (bool(match[key]) for key in ("exclusive", "reverse", "long"))
+            fills, exclusive, reverse, long = (bool(match[key]) for key in _FLAGS)
             shape = Shape(**extents) if extents else None
-            kernel = Kernel(spec, dtype, stored, exclusive, reverse, shape, long, target, memory)
+            kernel = Kernel(
+                spec, dtype, stored, exclusive, reverse, shape, long, target, memory, match["over"] or "", fills
+            )
             if _exists(kernel):
                 return kernel
     return None
@@ -93,13 +103,22 @@ def _exists(kernel: Kernel) -> bool:
     spec, on_host = kernel.spec, kernel.target == "c"
     inputs = len(spec.args) if isinstance(spec, Computation) else 1
     outputs = len(spec.expr if isinstance(spec, Elemwise) else spec.write if isinstance(spec, Fold) else [spec])
+    is_grouped, is_plain = (
+        kernel.over == "grouped",
+        not (kernel.exclusive or kernel.reverse or kernel.long or kernel.shape),
+    )
     return (
         kernel.dtype in spec.dtypes
+        and (not kernel.over or (isinstance(spec, OVER[kernel.over]) and is_plain))
+        and (not kernel.fills or is_grouped)
         and (not kernel.stored or (isinstance(spec, Computation) and len(kernel.stored) == inputs))
         and (isinstance(spec, Scan) or not (kernel.exclusive or kernel.reverse))
         and (not kernel.long or (on_host and isinstance(spec, Reduce)))
         and (not kernel.shape or (on_host and isinstance(spec, Fold) and kernel.shape in spec.shapes))
-        and (not kernel.memory or (not on_host and len(kernel.memory) == inputs + outputs))
+        and (
+            not kernel.memory
+            or (not on_host and len(kernel.memory) == inputs + is_grouped + (1 + kernel.fills) * outputs)
+        )
         and not (spec is INDICES and on_host)
     )
 
@@ -123,3 +142,16 @@ def kernels_of(spec: Spec, dtype: DType, target: str) -> Iterator[Kernel]:
         stored = widening(spec, (dtype,) * len(spec.args), computed)
         for exclusive, reverse, shape in product(flags, flags, (None, *shapes)):
             yield Kernel(spec, computed, stored, exclusive, reverse, shape, target=target)
+
+
+def program_for(catalog: Catalog, kernel: Kernel) -> Any:
+    """What a kernel with expressions computes."""
+    program = getattr(kernel.spec, "program", None) or program_of(catalog, kernel.spec, kernel.dtype, kernel.stored)
+    return _grouped(program, kernel.fills) if kernel.over == "grouped" else program
+
+
+@lru_cache(1024)
+def _grouped(program: FoldProgram, fills: bool) -> FoldProgram:
+    from kgen.schedule.composite import Grouped
+
+    return Grouped(program, fills)

@@ -16,6 +16,7 @@ class Folding:
     op: tensor.Fold
     elements: Mapping[str, Node]  # for each field of its state
     nodes: frozenset[int]  # of the tensor graph, that it computes
+    labels: Node | None = None  # a leaf
     outputs: Mapping[str, Buffer] = field(init=False)
 
     @property
@@ -24,7 +25,7 @@ class Folding:
 
     @property
     def roots(self) -> Iterable[Node]:
-        return self.elements.values()
+        return [*self.elements.values(), *filter(None, [self.labels])]
 
 
 @dataclass(eq=False, repr=False)

@@ -42,13 +42,21 @@ def _own_kernel(graph: Graph) -> Step | None:
     node = next((node for node in nodes if node.op in ("map", "fold")), None)
     if not node or not (op := node.attribute[0]).kernel:
         return None
-    buffers = [Buffer(nodes[k].attribute, nodes[k].dtype, nodes[k].dims, k) for k in node.args]
-    inputs, last = [Load(buffer, natural(buffer.dims)) for buffer in buffers], outputs[0]
+    inputs, last = [_parameter(graph, k) for k in node.args], outputs[0]
     last = nodes[last.args[0]] if last.op == "cast" else last
     dims = node.dims if last.op == "reshape" else last.dims
     placement = tuple([natural(node.dims)[axis] for axis in last.attribute]) if last.op == "view" else natural(dims)
-    like = tuple(load for load in inputs if load.buffer.dims == dims and node.op == "map")[:1]
+    like = tuple(load for load in inputs if load.buffer.dims == dims and (node.op == "map" or op.over))[:1]
     stores = [Output(Buffer("result", each.dtype, each.dims, like=like), placement, dims) for each in outputs]
     if node.op == "map":
         return Step(op.kernel, last.dims, frozenset(), inputs, stores)
-    return Step(op.kernel, op.dims, op.axes, inputs, stores)
+    return Step(op.kernel, op.dims, op.axes, inputs, stores, needs_elements=op.needs_elements, size=op.size)
+
+
+def _parameter(graph: Graph, number: int) -> Load:
+    """Or a view of one, that keeps the order of its axes."""
+    node = graph.nodes[number]
+    if node.op == "view":
+        (buffer, _), places = _parameter(graph, node.args[0]), zip(natural(node.dims), node.attribute, strict=True)
+        return Load(buffer, tuple([place for place, axis in places if axis is not None]))
+    return Load(Buffer(node.attribute, node.dtype, node.dims, number), natural(node.dims))

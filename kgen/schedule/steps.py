@@ -25,7 +25,10 @@ def identifier(name: str) -> str:
 def step_of(group: Group, function_name: str, doc: str, file: str, *, is_stencil: bool) -> Step:
     """A kernel that reads nothing gets a buffer that nothing makes, since each must have an input."""
     loops, lead, graph = group.loops, group.lead, group.loops.graph
-    loads = sorted(group.inputs, key=lambda load: math.inf if load.buffer.parameter is None else load.buffer.parameter)
+    labels = loops.loads_of(filter(None, {folding.labels for folding in group.levels}))
+    used = loops.loads_of([*(x for each in group.levels for x in each.elements.values()), *group.outputs.values()])
+    loads = [load for load in group.inputs if load in used or load not in labels]
+    loads = sorted(loads, key=lambda load: math.inf if load.buffer.parameter is None else load.buffer.parameter)
     loads = loads or [Load(Buffer("unused", BOOL, ()), ())]
     names: list[str] = []
 
@@ -94,8 +97,8 @@ def step_of(group: Group, function_name: str, doc: str, file: str, *, is_stencil
     needs_elements = any(folding.op.needs_elements for folding in group.levels)
     for output in group.outputs:
         output.buffer.like = tuple(_in_memory(group, output.buffer.like))
-    kernel = Kernel(spec, dtype, (), *flags)
-    return Step(kernel, group.dims, axes, loads, list(group.outputs), spans, needs_elements, group.nodes)
+    kernel, size = Kernel(spec, dtype, (), *flags, over=lead.over if lead else ""), lead.size if lead else 0
+    return Step(kernel, group.dims, axes, loads + labels, list(group.outputs), spans, needs_elements, group.nodes, size)
 
 
 def _in_memory(group: Group, loads: Iterable[Load]) -> Iterator[Load]:

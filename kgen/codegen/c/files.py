@@ -4,15 +4,14 @@ from functools import cache
 from typing import Any
 
 from kgen.codegen import names
-from kgen.codegen.c import folds, rows
+from kgen.codegen.c import elements, folds, rows
 from kgen.codegen.c.lanes import operand
 from kgen.codegen.c.printer import print_function
 from kgen.codegen.environment import render
 from kgen.codegen.wrapping import wrap
-from kgen.schedule.kernels import Kernel
+from kgen.schedule.kernels import Kernel, program_for
 from kgen.spec.catalog import Catalog
 from kgen.spec.model import Computation, Fold, Row
-from kgen.spec.programs import program_of
 from kgen.stamp import stamp
 
 COSTLY = 16  # instructions: such a loop outlasts its loads, and a map's is not worth a copy for each layout
@@ -37,11 +36,13 @@ def _describe(catalog: Catalog, kernel: Kernel) -> dict[str, Any]:
     if not isinstance(spec, Computation):
         element = operand("element", 0, kernel.dtype)
         return {"element": element, "inputs": [element], "outputs": [element], "headers": [], "cost": 1}
-    program = program_of(catalog, spec, kernel.dtype, kernel.stored)
+    program = program_for(catalog, kernel)
     operands, count = [operand(*entry) for entry in names.numbered(program)], len(program.inputs)
     values = {"inputs": operands[:count], "outputs": operands[count:], "operands": operands}
     if isinstance(spec, Row):
         return values | rows.describe(kernel, program, operands)
+    if kernel.over:
+        return values | elements.describe(kernel, program, operands[:count])
     if isinstance(spec, Fold):
         return values | folds.describe(kernel, program)
     body = print_function(program.function, stored=True)

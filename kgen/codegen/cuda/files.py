@@ -11,12 +11,12 @@ from kgen.codegen.wrapping import wrap
 from kgen.ir.dtypes import DTYPES, FLOAT16
 from kgen.ir.scalar import Function
 from kgen.schedule.composite import RowProgram
-from kgen.schedule.kernels import Kernel
+from kgen.schedule.kernels import Kernel, program_for
 from kgen.schedule.launches import batch_of
 from kgen.spec.catalog import Catalog
 from kgen.spec.model import Computation, Fold, Reduce, Row
 from kgen.spec.positions import assume_in_order, position_fields
-from kgen.spec.programs import FoldProgram, State, program_of
+from kgen.spec.programs import FoldProgram, State
 from kgen.stamp import stamp
 
 
@@ -51,7 +51,7 @@ def _describe(catalog: Catalog, kernel: Kernel) -> dict[str, Any]:
     spec = kernel.spec
     if not isinstance(spec, Computation):
         return _common(kernel, SimpleNamespace(inputs={"x": kernel.dtype}, outputs={"out": kernel.dtype}), [])
-    program = program_of(catalog, spec, kernel.dtype, kernel.stored)
+    program = program_for(catalog, kernel)
     if isinstance(spec, Row):
         return _row(kernel, program)
     if isinstance(spec, Fold):

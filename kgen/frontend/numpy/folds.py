@@ -5,6 +5,7 @@ import os
 from collections.abc import Sequence
 from functools import cache
 
+from kgen.frontend.numpy import windows
 from kgen.ir import tensor
 from kgen.ir.dtypes import BOOL, DType
 from kgen.ir.symbols import Dims, Symbols
@@ -50,6 +51,9 @@ def fold(
     if needs_elements and not symbols.expects(operator.truth, symbols.size(dims[axis] for axis in axes)):
         raise ValueError(f"{symbols.name}: {spec.name} is over an empty axis, so there is no result")
     along, scans = frozenset(axis - len(dims) for axis in axes), isinstance(spec, Scan)
+    may_slide = not (scans or all(x.is_plain for x in parts) or program.read.uses("index"))
+    if may_slide and (found := windows.fold(program, parts, axes)):
+        return found if keepdims else [tensor.without(x, axes) for x in found]
     fits_cache = not scans and program.commutative and _fits_cache(symbols, dims, axes)
     op = tensor.Fold(program, dims, along, scans, exclusive, reverse, needs_elements, fits_cache)
     return tensor.folded(op, parts, keepdims)

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.exceptions import AxisError
 
-from kgen.frontend.numpy import folds, ufuncs, values
+from kgen.frontend.numpy import creation, folds, ufuncs, values, windows
 from kgen.frontend.numpy.ufuncs import call
 from kgen.frontend.numpy.values import Checked, NoKernelError, Scalar, dtype_of, pinned
 from kgen.ir import dtypes, shapes
 from kgen.ir.dtypes import BOOL, FLOAT64, INT64, UINT64
-from kgen.ir.tensor import Map, Tensor, mapped
+from kgen.ir.tensor import Map, Tensor, mapped, without
 from kgen.spec.programs import program_of
 
 
@@ -26,6 +26,10 @@ def _fold(
 ) -> Tensor:
     program = folds.program_named(name, x.dtype)
     return folds.fold(program, [x], _axes(x, axis, several=several), bool(pinned(keepdims)), any_length=any_length)[0]
+
+
+def _are_windows(x: Tensor, axis: Any) -> bool:
+    return not x.is_plain and len(axes := _axes(x, axis)) == 1 and windows.slid_along([x], *axes) is not None
 
 
 def _widened(x: Tensor, dtype: Any) -> Tensor:
@@ -94,7 +98,13 @@ def extreme(
 
 
 def position(name: str, a: Tensor, axis: Any = None, *, keepdims: Any = False) -> Tensor:
-    return _fold(name, a, axis, keepdims, several=False)
+    if not _are_windows(a, axis):
+        return _fold(name, a, axis, keepdims, several=False)
+    axes = _axes(a, axis, several=False)
+    along, (found,) = windows.slid_along([a], *axes), windows.fold(folds.program_named(name, a.dtype), [a], axes) or ()
+    starts = creation.iota(a.symbols, a.shape[along]).arranged([0 if d == along else None for d in range(len(a.dims))])
+    found = call(np.subtract, found, starts)
+    return found if pinned(keepdims) else without(found, axes)
 
 
 def logical(name: str, a: Tensor, axis: Any = None, *, keepdims: Any = False, where: Any = True) -> Tensor:
@@ -118,6 +128,10 @@ def var(
     a: Tensor, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: Any = False, where: Any = True
 ) -> Tensor:
     x, symbols, ddof = _floated(a, dtype), a.symbols, pinned(ddof)
+    if where is True and _are_windows(x, axis):  # in one pass, so that they can share their work
+        found, count = _fold("var", x, axis, keepdims), x.shape[_axes(x, axis)[0]]
+        share = values.typed(symbols, max(count - float(ddof), 0) / count, x.dtype.working)
+        return ufuncs.quotient(found, share) if ddof else found
     squares = call(np.square, call(np.subtract, x, mean(x, axis, keepdims=True, where=where)))
     if not ddof:
         return mean(squares, axis, keepdims=keepdims, where=where)
@@ -172,7 +186,12 @@ def nanmean(a: Tensor, axis: Any = None, dtype: Any = None, *, keepdims: Any = F
 def nanvar(a: Tensor, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: Any = False) -> Tensor:
     """With no degree of freedom it is NaN, where `var` may be infinite."""
     numbers = _numbers_of(a)
-    result = var(a, axis, dtype, ddof=ddof, keepdims=keepdims, where=numbers)
+    if numbers is not True and _are_windows(a, axis):
+        result, count = _fold("nanvar", _floated(a, dtype), axis, keepdims), _count(a, axis, keepdims, numbers)
+        if pinned(ddof):
+            result = ufuncs.quotient(result, call(np.divide, call(np.subtract, count, float(pinned(ddof))), count))
+    else:
+        result = var(a, axis, dtype, ddof=ddof, keepdims=keepdims, where=numbers)
     if numbers is True or not (ddof := pinned(ddof)):
         return result
     return ufuncs.masked(result, call(np.greater, _count(a, axis, keepdims, numbers), float(ddof)), np.nan)

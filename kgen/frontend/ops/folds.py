@@ -16,12 +16,15 @@ from kgen.spec import promotion
 from kgen.spec.model import Fold, Reduce, Scan
 
 
-class _Options(NamedTuple):
+class Options(NamedTuple):
     axis: Any
     dtype: Any
     keepdims: bool = False
     exclusive: bool = False
     reverse: bool = False
+    size: int = 0  # of a window, or how many groups there are
+    labels: Any = None
+    fill: Any = None
 
 
 class Prepared(NamedTuple):
@@ -31,7 +34,7 @@ class Prepared(NamedTuple):
     view: shapes.View
     results: tuple[np.dtype, ...]
     inputs: Sequence[Any]
-    keepdims: bool
+    options: Options
 
 
 class FoldOp(Op[Fold]):
@@ -53,25 +56,34 @@ class FoldOp(Op[Fold]):
     def takes_several_axes(self) -> bool:
         return isinstance(self.spec, Reduce) and self.spec.commutative and not self._has_positions()
 
-    def _options(self, *values: Any) -> _Options:
+    def _options(self, *values: Any) -> Options:
         raise NotImplementedError
 
     def _call(self, recorder: Recorder, operands: Sequence[Any]) -> Any:
         inputs, options, targets = self._normalise(operands)
         device.is_used(self.name, inputs, targets)
-        kernel, view, dtypes, _, keepdims = self._prepare(inputs, options, targets)
-        taken = [_taken(recorder, *pair) for pair in zip(recorder.arguments, inputs, strict=False)]
-        for option in recorder.arguments[len(inputs) : -1]:
-            recorder.is_repeatable &= guards.constant(recorder, option)
-        program = self.library.fold_program(kernel)
-        parts = self._parameters(inputs, program.inputs)
-        dims = parts[0].symbols.broadcast([x.dims for x in parts])
-        axes = frozenset(axis - len(dims) for axis in view.axes)
-        fold = tensor.Fold(program, dims, axes, isinstance(self.spec, Scan), kernel=kernel)
-        results = zip(tensor.folded(fold, parts, keepdims), dtypes, strict=True)
+        prepared = self._prepare(inputs, options, targets)
+        taken = [take(recorder, *pair) for pair in zip(recorder.arguments, inputs, strict=False)]
+        taken += self._take_options(recorder, prepared)
+        parts = self._parameters(prepared.inputs, self.library.fold_program(prepared.kernel).inputs)
+        results = zip(self._folded(prepared, parts), prepared.results, strict=True)
         return self._run(recorder, [x.cast(arrays.dtype_of(dtype)) for x, dtype in results], taken, targets)
 
-    def _normalise(self, operands: Sequence[Any]) -> tuple[list[Any], _Options, list[Any]]:
+    def _take_options(self, recorder: Recorder, prepared: Prepared) -> list[Value]:
+        """Guards them, and gives those that are inputs of the kernel."""
+        for option in recorder.arguments[len(self.spec.args) : -1]:
+            recorder.is_repeatable &= guards.constant(recorder, option)
+        return []
+
+    def _folded(self, prepared: Prepared, parts: Sequence[tensor.Tensor]) -> list[tensor.Tensor]:
+        return tensor.folded(self._node(prepared, parts), parts, bool(prepared.options.keepdims))
+
+    def _node(self, prepared: Prepared, parts: Sequence[tensor.Tensor]) -> tensor.Fold:
+        kernel, dims = prepared.kernel, parts[0].symbols.broadcast([x.dims for x in parts])
+        axes = frozenset(axis - len(dims) for axis in prepared.view.axes)
+        return tensor.Fold(self.library.fold_program(kernel), dims, axes, isinstance(self.spec, Scan), kernel=kernel)
+
+    def _normalise(self, operands: Sequence[Any]) -> tuple[list[Any], Options, list[Any]]:
         op, given, out = self.name, operands[: len(self.spec.args)], operands[-1]
         inputs = [arrays.as_array(op, value) for value in given]
         numbers = {k: value for k, value in enumerate(given) if type(value) in (int, float)}
@@ -84,7 +96,7 @@ class FoldOp(Op[Fold]):
         targets = arrays.as_targets(op, out, len(self.spec.write))
         return inputs, self._options(*operands[len(self.spec.args) : -1]), targets
 
-    def _view(self, inputs: Sequence[Array], options: _Options) -> tuple[shapes.Extents, shapes.View]:
+    def _view(self, inputs: Sequence[Array], options: Options) -> tuple[shapes.Extents, shapes.View]:
         spec = self.spec
         shape = shapes.broadcast(spec.name, [array.shape for array in inputs])
         axes = shapes.axis_numbers(spec.name, options.axis, len(shape), several=self.takes_several_axes)
@@ -94,7 +106,7 @@ class FoldOp(Op[Fold]):
         return self.library.has_positions(Kernel(self.spec, self.spec.dtypes[0]))
 
     def _choose(
-        self, inputs: Sequence[Array], options: _Options, targets: Sequence[Array], view: shapes.View
+        self, inputs: Sequence[Array], options: Options, targets: Sequence[Array], view: shapes.View
     ) -> tuple[Kernel, DType | None]:
         """The kernel, and the dtype to which its results are converted, if any."""
         spec = self.spec
@@ -119,19 +131,15 @@ class FoldOp(Op[Fold]):
         )
         return kernel, None if follows else asked
 
-    def _prepare(self, inputs: Sequence[Any], options: _Options, targets: Sequence[Any]) -> Prepared:
+    def _prepare(self, inputs: Sequence[Any], options: Options, targets: Sequence[Any]) -> Prepared:
         spec, op = self.spec, self.name
         shape, view = self._view(inputs, options)
-        flattens = isinstance(spec, Scan) and len(shape) != 1 and (options.axis is None or not shape)
-        if isinstance(spec, Reduce):
-            shape = view.kept if options.keepdims else view.dropped
-            if view.length == 0 and spec.empty == "error":
-                raise ValueError(f"{op}: the axis is empty, so there is no result")
+        shape = self._result_shape(shape, view, options)
         kernel, converted = self._choose(inputs, options, targets, view)
         program = self.library.fold_program(kernel)
         made = list(program.outputs.values())
         for target in targets:
-            arrays.check_shape(op, target, (view.length,) if flattens else shape)
+            arrays.check_shape(op, target, shape)
         results = tuple([target.dtype for target in targets] or [(converted or dtype).numpy for dtype in made])
         for dtype, result in zip(made, results, strict=True):
             if converted and dtype.is_float:
@@ -139,10 +147,17 @@ class FoldOp(Op[Fold]):
             arrays.check_cast(op, converted or dtype, result)
         if isinstance(spec, Reduce) and (converted or targets) and self._has_positions():
             _check_room(op, view.length, [*map(arrays.dtype_of, results), *filter(None, [converted])], made)
-        return Prepared(kernel, view, results, inputs, bool(options.keepdims))
+        return Prepared(kernel, view, results, inputs, options)
+
+    def _result_shape(self, shape: shapes.Extents, view: shapes.View, options: Options) -> shapes.Extents:
+        if isinstance(self.spec, Reduce):
+            if view.length == 0 and self.spec.empty == "error":
+                raise ValueError(f"{self.name}: the axis is empty, so there is no result")
+            return view.kept if options.keepdims else view.dropped
+        return (view.length,) if options.axis is None or not shape else shape
 
 
-def _taken(recorder: Recorder, given: Value, array: Any) -> Value:
+def take(recorder: Recorder, given: Value, array: Any) -> Value:
     if type(given.now) is float:
         recorder.same_type(given)
         return guards.number(recorder, given, array.dtype)
@@ -160,12 +175,12 @@ def _check_room(op: str, length: int, results: Sequence[DType], made: Sequence[D
 
 
 class ReduceOp(FoldOp):
-    def _options(self, *values: Any) -> _Options:
+    def _options(self, *values: Any) -> Options:
         axis, keepdims, dtype = values
-        return _Options(axis, dtype, keepdims=keepdims)
+        return Options(axis, dtype, keepdims=keepdims)
 
 
 class ScanOp(FoldOp):
-    def _options(self, *values: Any) -> _Options:
+    def _options(self, *values: Any) -> Options:
         axis, exclusive, reverse, dtype = values
-        return _Options(axis, dtype, exclusive=exclusive, reverse=reverse)
+        return Options(axis, dtype, exclusive=exclusive, reverse=reverse)

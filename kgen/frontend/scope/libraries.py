@@ -134,7 +134,7 @@ def role_of(value: Any) -> Role | None:
     home, name = home_of(value), getattr(value, "__name__", "")
     if isinstance(value, np.ufunc | np.finfo | np.iinfo) or isinstance(owner, np.ufunc):
         return Role.INERT
-    if home == "kgen" and name in ("grad", "vjp"):
+    if home == "kgen" and name in ("grad", "grouped", "rolling", "vjp"):
         return Role.INERT
     if is_service(value) or (owner is not None and is_service(owner)):
         return Role.EFFECTFUL

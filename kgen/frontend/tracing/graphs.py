@@ -62,7 +62,7 @@ def recipe(trace: Trace, function: Any, args: Sequence[Any], kwargs: Mapping[str
     if not outs and first.selection and meshes.suits(trace, first.selection, found[0]):
         return Recipe(partial(meshes.gather, first.selection), Work(math.prod(first.result.shape)), can_repeat=False)
     if first.check:
-        results = [first._replace(result=checks.checked(trace, first.result, first.check, found))]
+        results = [first._replace(result=checks.checked(trace, first.result, first.check, found)), *results[1:]]
     work = work_of(trace, [x.result for x in results])
     if outs:
         action = partial(writes.write, writes.to_outs(trace, results, outs, function, found))
@@ -97,7 +97,8 @@ def operation(trace: Trace, function: Any, args: Sequence[Any], kwargs: Mapping[
         return Operation(*dispatch.lower(trace.symbols, function, operands, options, first), places, function)
     from kgen.frontend.numpy import ops
 
-    results = [Lowered(x) for x in ops.apply(trace.symbols, function, operands)]
+    made, check = ops.apply(trace.symbols, function, operands, not (trace.backend or trace.settings.is_generic))
+    results = [Lowered(x, check=check if k == 0 else None) for k, x in enumerate(made)]
     return Operation(results, tuple if len(results) > 1 else None, places, function)
 
 

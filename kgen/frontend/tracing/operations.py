@@ -9,7 +9,7 @@ from kgen.errors import TraceError
 from kgen.frontend.numpy import creation
 from kgen.frontend.numpy.dispatch import Method
 from kgen.frontend.numpy.values import NoKernelError
-from kgen.frontend.tracing import graphs, keys, pytorch, queries, recipes, steps, templates, views
+from kgen.frontend.tracing import graphs, keys, pytorch, queries, recipes, sizes, steps, templates, views
 from kgen.frontend.tracing.arrays import Array
 from kgen.frontend.tracing.graphs import Recipe
 from kgen.frontend.tracing.pending import remember
@@ -78,6 +78,8 @@ class Tracing(Trace):
             return self._apply(function, *own)
         if (answer := queries.answer(self, function, args, kwargs)) is not None:
             return answer
+        if (sized := sizes.sized(self, function, args, kwargs)) is not None:
+            return sized
         tracers, reason = [x for x in given if is_tracer(x)], ""
         found = [x._array for x in tracers]
         if self.has_tensors and found:

@@ -14,7 +14,7 @@ import numpy as np
 from kgen.frontend.scope.nodes import Leaf
 from kgen.frontend.scope.unwrapping import Unwrapper
 from kgen.frontend.tracing import errstate, sites, templates, tracers
-from kgen.frontend.tracing.arrays import Array
+from kgen.frontend.tracing.arrays import Array, new_array
 from kgen.frontend.tracing.costs import INNER_TURN_COST, MOST_REPLAYED, TURN_COST, Work
 from kgen.frontend.tracing.interpreter import Interpreter
 from kgen.frontend.tracing.pending import Pending
@@ -24,7 +24,7 @@ from kgen.frontend.tracing.stages import Staged
 from kgen.frontend.tracing.tracers import Intercepted, Number, Proxy, Tracer, is_tracer
 from kgen.function import backend_of
 from kgen.ir.symbols import Symbols
-from kgen.ir.tensor import Numbering
+from kgen.ir.tensor import Numbering, Tensor
 from kgen.runtime import arrays, device, tensors, views
 from kgen.runtime.recorder import Recorder
 from kgen.schedule.scheduler import Options
@@ -149,6 +149,17 @@ class Trace:
         from kgen.frontend.tracing.devices import values_of
 
         return values_of(real)[()]
+
+    def numbers(self, wanted: Sequence[Tensor], source: Array, what: str) -> list[int]:
+        """Integers that kgen itself needs, and so `strict` allows."""
+        found = [new_array(x, [source], self.on_host) for x in wanted]
+        self._compute(found)
+        for array in found:
+            array.from_arguments = False
+        return [int(self.values(self.tracer(array), what)) for array in found]
+
+    def _compute(self, found: Sequence[Array]) -> None:
+        self.pending.compute(found)
 
     def memory(self, tracer: Tracer) -> Any:
         """The real array. Python may write to it at any time from now on, so nothing can be put off any more."""
@@ -311,7 +322,9 @@ class Trace:
             memory = tuple(arrays.dtype_of(outs[x].dtype) if x in outs else x.dtype for x in buffers)
             self.report.launched.append(Launched(bound.kernel, memory))
             lines = (tensor.line for tensor, number in numbering.numbers.items() if number in step.nodes)
-            title = f"{'map' if bound.mask is None else step.kernel.spec.family} kernel {bound.kernel.name}"
+            title = (
+                f"{step.kernel.over or step.kernel.spec.family if bound.along else 'map'} kernel {bound.kernel.name}"
+            )
             self.report.events.append(Event(title, tuple(sorted(set(filter(None, lines))))))
 
 

@@ -68,10 +68,10 @@ def allocate(recorder: Recorder, shape: Extents, dtype: np.dtype, beside: Value)
 
 def _enqueue(work: queue.Queue, step: Bound, memory: dict[Buffer, Any]) -> None:
     for view in step.inputs:
-        if step.mask is not None or view.shape is not None or memory[view.buffer].ndim:
+        if step.along or view.shape is not None or memory[view.buffer].ndim:
             memory[view.buffer] = work.upload(memory[view.buffer])
     inputs, outputs = ([view.of(memory[view.buffer]) for view in views] for views in (step.inputs, step.outputs))
-    if step.mask is None:
+    if not step.along:
         elemwise.enqueue(work, work.library, step.kernel, inputs, outputs)
     else:
-        folds.enqueue(work, work.library, step.kernel, step.mask, inputs, outputs)
+        folds.enqueue(work, work.library, step.kernel, step.along.axes, inputs, outputs)

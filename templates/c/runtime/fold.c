@@ -16,20 +16,6 @@ enum {
     MIN_PIECE = 256,  // a quarter of it still fills a vector
 };
 
-// The input with the most elements, whose layout decides.
-static int lead_of(const kgen_array *arrays, int inputs)
-{
-    int lead = 0;
-    for (int64_t k = 0, most = 0; k < inputs; k++) {
-        int64_t size = 1;
-        for (int d = 0; d < arrays[k].ndim; d++)
-            size *= arrays[k].strides[d] ? arrays[k].shape[d] : 1;
-        if (size > most)
-            most = size, lead = (int)k;
-    }
-    return lead;
-}
-
 // Cuts tiles of about so many elements, and returns whether they need staging.
 static bool cut_tiles(kgen_folding *fold, int64_t elements)
 {
@@ -248,7 +234,7 @@ kgen_status kgen_fold(const kgen_fold_kernel *kernel, const kgen_array *arrays, 
     const int ndim = kgen_common_shape(arrays, signature->inputs, shape);
     kgen_folding fold;
     fold.kernel = kernel;
-    fold.lead = lead_of(arrays, signature->inputs);
+    fold.lead = kgen_lead_of(arrays, signature->inputs);
     fold.slots = kgen_collect(fold.storage, signature, arrays, ndim, shape, ~axes, axes);
     fold.range = kgen_collect(fold.storage + fold.slots.ndim, signature, arrays, ndim, shape, axes, axes);
     if (fold.slots.size == 0)

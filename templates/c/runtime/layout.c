@@ -30,6 +30,19 @@ int kgen_common_shape(const kgen_array *arrays, int inputs, int64_t *shape)
     return ndim;
 }
 
+int kgen_lead_of(const kgen_array *arrays, int inputs)
+{
+    int lead = 0;
+    for (int64_t k = 0, most = 0; k < inputs; k++) {
+        int64_t size = 1;
+        for (int d = 0; d < arrays[k].ndim; d++)
+            size *= arrays[k].strides[d] ? arrays[k].shape[d] : 1;
+        if (size > most)
+            most = size, lead = (int)k;
+    }
+    return lead;
+}
+
 bool kgen_broadcasts(const kgen_array *array, const kgen_array *to, bool exactly)
 {
     const int missing = to->ndim - array->ndim;
@@ -72,16 +85,20 @@ void kgen_move_axis(kgen_group *group, int from, int to)
     copy_axis(&group->axis[to], &moved, group->operands);
 }
 
+void kgen_turn(kgen_axis *axis, int operands, char **data)
+{
+    for (int k = 0; k < operands && axis->extent > 0; k++) {
+        data[k] += (axis->extent - 1) * axis->stride[k];
+        axis->stride[k] = -axis->stride[k];
+    }
+}
+
 void kgen_follow(kgen_group *group, int lead, char **data)
 {
     for (int d = 0; d < group->ndim; d++) {
         kgen_axis *axis = &group->axis[d];
-        if (axis->stride[lead] < 0 && axis->extent > 0) {
-            for (int k = 0; k < group->operands; k++) {
-                data[k] += (axis->extent - 1) * axis->stride[k];
-                axis->stride[k] = -axis->stride[k];
-            }
-        }
+        if (axis->stride[lead] < 0)
+            kgen_turn(axis, group->operands, data);
         int place = d;
         while (place > 0 && kgen_distance(&group->axis[place - 1], lead) < kgen_distance(axis, lead))
             place--;

@@ -35,6 +35,9 @@ typedef struct {
 int kgen_common_shape(const kgen_array *arrays, int inputs, int64_t *shape);
 bool kgen_broadcasts(const kgen_array *array, const kgen_array *to, bool exactly);
 
+// The input with the most elements, whose layout decides.
+int kgen_lead_of(const kgen_array *arrays, int inputs);
+
 // Collects the axes of `shape` whose bit is set in `chosen`. An input's axes line up with the last
 // ones; an output with fewer axes lacks those in `dropped`.
 kgen_group kgen_collect(kgen_axis *storage, const kgen_signature *signature, const kgen_array *arrays,
@@ -43,6 +46,7 @@ kgen_group kgen_collect(kgen_axis *storage, const kgen_signature *signature, con
 // Orders the axes, and turns them, so that the operand `lead` is walked forwards through memory.
 // Adds what that moves the operands' first elements by to `data`.
 void kgen_follow(kgen_group *group, int lead, char **data);
+void kgen_turn(kgen_axis *axis, int operands, char **data);
 void kgen_merge(kgen_group *group);
 void kgen_move_axis(kgen_group *group, int from, int to);
 

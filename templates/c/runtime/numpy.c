@@ -56,8 +56,12 @@ bool kgen_numpy_fits(object *value, const layout *expected)
 static kgen_status run_kernel(const binding *bound, const kgen_array *arrays, const void *unused)
 {
     (void)unused;
-    if (bound->is_fold)
+    if (bound->kind == FOLD)
         return kgen_fold(bound->kernel, arrays, bound->axes, NULL);
+    if (bound->kind == ROLLING)
+        return kgen_rolling(bound->kernel, arrays, __builtin_ctzll(bound->axes), bound->size, NULL);
+    if (bound->kind == GROUPED)
+        return kgen_grouped(bound->kernel, arrays, __builtin_ctzll(bound->axes), bound->size, bound->refuses_empty, NULL);
     const kgen_status status = kgen_map(bound->kernel, arrays, NULL);
     return status == KGEN_OVERLAP ? kgen_map_shifted(bound->kernel, arrays) : status;
 }

@@ -72,7 +72,9 @@ typedef struct {
 // A kernel, and the arrays that a launch of it takes.
 typedef struct {
     const void *kernel;
-    uint64_t is_fold, axes;
+    enum { MAP, FOLD, ROLLING, GROUPED } kind;
+    uint64_t axes;
+    int64_t size, refuses_empty;  // of a window, or how many groups there are
     struct {
         kgen_format format;
         const layout *layout;

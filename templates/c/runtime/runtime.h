@@ -44,6 +44,13 @@ void kgen_set_transposer(int element_bytes, kgen_transposer *transposer);
 kgen_status kgen_map(const kgen_map_kernel *kernel, const kgen_array *arrays, kgen_workspace *workspace);
 kgen_status kgen_fold(const kgen_fold_kernel *kernel, const kgen_array *arrays, uint64_t axes, kgen_workspace *workspace);
 
+// These take one axis, counted from 0, and their outputs have all axes. Those of a rolling kernel may lack some of
+// the first windows. With `refuses_empty`, a group with no elements is KGEN_BAD_SHAPE.
+kgen_status kgen_rolling(const kgen_rolling_kernel *kernel, const kgen_array *arrays, int axis, int64_t window,
+                         kgen_workspace *workspace);
+kgen_status kgen_grouped(const kgen_grouped_kernel *kernel, const kgen_array *arrays, int axis, int64_t groups,
+                         bool refuses_empty, kgen_workspace *workspace);
+
 // For a map that has given KGEN_OVERLAP. It gives that again unless its one output is only shifted from its inputs.
 kgen_status kgen_map_shifted(const kgen_map_kernel *kernel, const kgen_array *arrays);
 

@@ -141,13 +141,18 @@ void kgen_free_scratch(char *scratch, const kgen_workspace *workspace)
         free(scratch);
 }
 
+void kgen_clear_scratch(const kgen_tiling *tiling, int workers, char *scratch)
+{
+    for (int worker = 0; tiling->stages && worker < workers; worker++)
+        for (int k = 0; k < tiling->signature->inputs; k++)
+            ((holding *)(scratch + worker * tiling->scratch_bytes))[k] = (holding){NULL, 0, 0};
+}
+
 char *kgen_take_scratch(const kgen_tiling *tiling, int workers, int64_t shared_bytes, kgen_workspace *workspace)
 {
     char *scratch = allocate(kgen_round_up(workers * tiling->scratch_bytes + shared_bytes + 1, 64), workspace);
-    if (scratch && tiling->stages)
-        for (int worker = 0; worker < workers; worker++)
-            for (int k = 0; k < tiling->signature->inputs; k++)
-                ((holding *)(scratch + worker * tiling->scratch_bytes))[k] = (holding){NULL, 0, 0};
+    if (scratch)
+        kgen_clear_scratch(tiling, workers, scratch);
     return scratch;
 }
 

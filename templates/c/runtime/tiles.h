@@ -53,6 +53,7 @@ int kgen_plan_threads(const kgen_tiling *tiling, int64_t tasks, const kgen_works
 // Scratch for so many workers, from the caller's workspace if there is one. Where that gives null,
 // the call ends with the status kgen_no_scratch.
 char *kgen_take_scratch(const kgen_tiling *tiling, int workers, int64_t shared_bytes, kgen_workspace *workspace);
+void kgen_clear_scratch(const kgen_tiling *tiling, int workers, char *scratch);  // for another tiling's turn
 kgen_status kgen_no_scratch(const kgen_workspace *workspace);
 void kgen_free_scratch(char *scratch, const kgen_workspace *workspace);
 

@@ -114,6 +114,63 @@ typedef struct {
     kgen_blocks_fn *periodic_blocks;
 } kgen_fold_kernel;
 
+// ---- rolling and grouped ----
+
+// In their tiles an input may have a step of 0, and its rows are then one vector each. Any row fills a vector.
+static inline char *kgen_place(kgen_run run, int64_t row, int64_t column)
+{
+    return run.data + row * run.row_step + column * run.step;
+}
+
+// A row is some slots at one b, and the rows are in the order of the visit.
+typedef struct {
+    kgen_run run[KGEN_MAX_OPERANDS];
+    int64_t slots, length;
+    int64_t window;
+    int64_t before;          // rows that these slots have had
+    const int64_t *origins;  // each slot's `index` in the first of those
+    bool writes;             // else its rows only lead in to the first window
+    bool keeps;              // its rows, for later windows
+} kgen_window_tile;
+
+typedef struct {
+    kgen_signature signature;
+    int entry_bytes;  // that `lanes` slots keep for each row of a window
+    bool reverse;
+    bool refolds;  // some windows from their elements, so it always has to keep those
+    // For each vector of slots `ring` has three entries, and with `keeps` one more for each row of a window.
+    void (*slide)(const kgen_window_tile *tile, void *ring);
+} kgen_rolling_kernel;
+
+// With one slot, the tile is one row that goes along the labels, or for `finish` along the groups. With more, a
+// row is all of them at one label or group.
+typedef struct {
+    kgen_run run[KGEN_MAX_OPERANDS];  // of the inputs, `finish` has only single numbers
+    int64_t slots, length;
+    int64_t first;  // the `index` of the first label, or the first group
+    int64_t groups;
+    const int64_t *labels;
+    const int64_t *counts;  // of each group from -1 on, and up to a vector of zeros
+} kgen_group_tile;
+
+// A table starts with the states of the label -1. With one slot those are a vector, and then each group has a lane.
+// With more, each group has whole vectors, laid out as a fold's are.
+typedef struct {
+    bool (*fold)(const kgen_group_tile *tile, void *table);  // a scan writes too; false for a label out of range
+    void (*finish)(const kgen_group_tile *tile, const void *table);
+} kgen_group_variant;
+
+// Its last input is the labels.
+typedef struct {
+    kgen_signature signature;
+    int state_bytes;  // of `lanes` states
+    bool reverse;
+    bool needs_counts;
+    void (*start)(void *states, int64_t vectors);
+    void (*merge)(void *states, const void *later, int64_t vectors);  // null for a scan or a sequential fold
+    kgen_group_variant elements, rows;                                // for one slot, and for more
+} kgen_grouped_kernel;
+
 // ---- diag ----
 
 typedef struct {

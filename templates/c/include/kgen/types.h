@@ -9,9 +9,9 @@ typedef enum {
     KGEN_OK = 0,
     KGEN_NO_MEMORY = 1,        // there was no workspace, and malloc failed
     KGEN_OVERLAP = 2,          // an output may share memory with another array, or with itself
-    KGEN_BAD_SHAPE = 4,        // the shapes don't go together, or the op has no result for an empty axis
-    KGEN_BAD_INDEX = 5,        // an index of a mesh op is out of range
-    KGEN_BAD_ARGUMENT = 8,     // a null pointer, a negative extent, too many axes, or a bad axis or flag
+    KGEN_BAD_SHAPE = 4,        // the shapes don't go together, or the op has no result for an empty axis or group
+    KGEN_BAD_INDEX = 5,        // an index of a mesh op, or a label, is out of range
+    KGEN_BAD_ARGUMENT = 8,     // a null pointer, a negative extent, too many axes, or a bad axis, flag or window
     KGEN_SMALL_WORKSPACE = 9,  // the workspace has fewer bytes than the call needs
     KGEN_NO_KERNEL = 10        // the package was generated without the kernel for these flags or these shapes
 } kgen_status;
