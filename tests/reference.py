@@ -1,5 +1,6 @@
 """What each op computes, in NumPy and SciPy. Nothing here reads the specs."""
 
+import warnings
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -257,6 +258,27 @@ def cumsum(x, axis, exclusive, reverse, dtype):
     if exclusive:
         x = np.concatenate([np.zeros_like(x[..., :1]), x[..., :-1]], axis=-1)
     return np.moveaxis(np.cumsum(x.astype(dtype), axis=-1, dtype=dtype)[..., :: -1 if reverse else 1], -1, axis)
+
+
+def ffill(x, axis):
+    places = np.where(np.isnan(x), 0, np.indices(x.shape)[axis])
+    return np.take_along_axis(x, np.maximum.accumulate(places, axis), axis)
+
+
+FOLDS = {
+    **{name: getattr(np, name) for name in ("var", "std", "cumprod")},
+    **{f"nan{name}": getattr(np, f"nan{name}") for name in ("sum", "mean", "var", "std", "min", "max")},
+    "logsumexp": special.logsumexp,
+    "cummax": np.maximum.accumulate,
+    "cummin": np.minimum.accumulate,
+    "ffill": ffill,
+}
+
+
+def folded(name, x, axis):
+    """One of FOLDS, without its warnings."""
+    with warnings.catch_warnings(action="ignore"):
+        return FOLDS[name](x, axis)
 
 
 def mesh_key(shape, indices, batch=None):

@@ -55,6 +55,20 @@ def test_gradgradcheck(name):
 
 
 @slow
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("var", {"correction": 0}), ("std", {"correction": 0}), ("logsumexp", {}), ("cumprod", {}), ("nanmean", {})],
+)
+def test_a_fold_has_pytorchs_gradient_at_ties_and_zeros(name, options):
+    rows = np.random.default_rng(0).standard_normal((4, 40))
+    rows[0], rows[1] = 1.5, rows[1].round()
+    rows[2, :3] = {"logsumexp": -np.inf, "nanmean": np.nan}.get(name, 0)
+    x = torch.tensor(np.stack([rows, rows], axis=2), requires_grad=True)
+    ours, theirs = getattr(ops, name)(x, 1), getattr(torch, name)(x, 1, **options)
+    torch.testing.assert_close(*(torch.autograd.grad(y.sum(), x) for y in (ours, theirs)), rtol=1e-12, atol=1e-14)
+
+
+@slow
 def test_a_fused_function_to_second_order():
     mine = kgen.load(ROOT / "examples/my_ops.toml")
 
