@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from kgen.frontend.numpy import views
 from kgen.frontend.tracing import sites
-from kgen.gradients import activations, folds, moves, nodes, terms
+from kgen.gradients import activations, folds, groups, moves, nodes, terms, windows
 from kgen.gradients.primitives import BY_A_SMALLER, RULES
 from kgen.gradients.terms import formula
 from kgen.ir import sections
@@ -29,6 +29,8 @@ class Cotangent(NamedTuple):
 
 
 Share = tuple[Tensor, Cotangent]  # of an argument
+
+_OF_FOLDS = {"": folds.Backward, "rolling": windows.Rolling, "grouped": groups.Grouped}
 
 
 def gradients(
@@ -119,7 +121,8 @@ class _Pass:
         if x.op == "map":
             return self._map(x, given)
         is_wanted = [arg in self._active for arg in x.args]
-        shares = folds.shares(x, outputs, {key: g.settled for key, g in given.items()}, is_wanted, self._through)
+        fold = _OF_FOLDS[x.attribute[0].over](x.attribute[0], x.args, outputs, self._through)
+        shares = fold.shares({key: g.settled for key, g in given.items()}, is_wanted)
         return [(arg, Cotangent(g)) for arg, g in zip(x.args, shares, strict=True) if g]
 
     def _map(self, x: Tensor, given: Mapping[str, Cotangent]) -> list[Share]:

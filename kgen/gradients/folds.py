@@ -15,7 +15,7 @@ from kgen.frontend.tracing import sites
 from kgen.gradients import terms
 from kgen.gradients.terms import formula
 from kgen.ir import tensor
-from kgen.ir.dtypes import DType, promote
+from kgen.ir.dtypes import INT64, DType, promote
 from kgen.ir.scalar import Function
 from kgen.ir.tensor import Tensor
 from kgen.spec import derivatives
@@ -29,39 +29,33 @@ Pullback = Callable[[Function, Named, Named, Sequence[str]], dict[str, Tensor]] 
 Entry = tuple[int, int]  # of a matrix
 
 
-def shares(x: Tensor, outputs: Named, given: Named, wanted: Sequence[bool], pull: Pullback) -> list[Tensor | None]:
-    """Of the arguments of the fold that has those outputs. They may have all of its axes."""
-    op = x.attribute[0]
-    args = {name: arg.broadcast_to(op.dims) for name, arg in zip(op.program.inputs, x.args, strict=True)}
-    names = [name for name, is_wanted in zip(args, wanted, strict=True) if is_wanted]
-    fold = _Fold(op, x.args, outputs, pull)
-    found = pull(fold.functions.read, args | fold.counters, seeds, names) if (seeds := fold.run(given)) else {}
-    return [found.get(name) for name in args]
-
-
-class _Fold:
-    """Several axes are made one, at the end, where a scan has to go along them."""
+class Backward:
+    """Of the fold that has those outputs. Several axes are made one, at the end, where a scan has to go along them."""
 
     def __init__(self, op: tensor.Fold, args: Sequence[Tensor], outputs: Named, pull: Pullback) -> None:
         self._op, self._args, self._outputs, self._pull = op, args, outputs, pull
         self._symbols, self.functions = args[0].symbols, derivatives.of_fold(op.program, op.raw)
         self._axes = sorted(axis + len(op.dims) for axis in op.axes if op.dims[axis] is not None)
-        along = tuple([dim if k in self._axes else None for k, dim in enumerate(op.dims)])
-        self.counters = {"count": terms.size(self._symbols, along)}
-        if self.functions.read.uses("index") or self.functions.write.uses("index"):
-            self.counters["index"] = self._positions()
         self._fields = [name for name, dtype in op.program.state.items() if dtype.is_float]
+        self._inputs = dict(zip(op.program.inputs, args, strict=False))
+
+    def shares(self, given: Named, wanted: Sequence[bool]) -> list[Tensor | None]:
+        """Of its arguments. They may have all of its axes."""
+        read, args = self.functions.read, {name: x.broadcast_to(self._op.dims) for name, x in self._inputs.items()}
+        names = [name for name, is_wanted in zip(args, wanted, strict=True) if is_wanted]
+        found = self._pull(read, args | self._counters(read), seeds, names) if (seeds := self.run(given)) else {}
+        return [found.get(name) for name in args]
 
     def run(self, given: Named) -> dict[str, Tensor]:
         """The cotangents of the fields that `read` gives."""
         op, functions = self._op, self.functions
-        leaves = dict(zip(op.program.inputs, self._args, strict=True)) | self.counters
-        elements = self._expanded(functions.read, leaves)
+        elements = self._expanded(functions.read, self._inputs | self._counters(functions.read))
         pair = (
             self._side("a", self._states(op._replace(exclusive=True))) | self._side("b", elements) if op.scans else {}
         )
         states = self._expanded(functions.apply, pair) if op.scans and not op.exclusive else self._states(op)
-        written = self._pull(functions.write, self._side("a", states) | self.counters, given, self._names("a"))
+        leaves = self._side("a", states) | self._counters(functions.write)
+        written = self._pull(functions.write, leaves, given, self._names("a"))
         seeds = {name.removeprefix("a."): g for name, g in written.items()}
         found, rest = {}, {}
         for name, g in seeds.items():
@@ -76,22 +70,23 @@ class _Fold:
     def _of_sum(self, g: Tensor) -> Tensor:
         op = self._op
         if not op.scans:
-            return g.broadcast_to(op.dims)
+            return self._spread(g).broadcast_to(op.dims)
         program = numpy_folds.program_named("cumsum", g.dtype)
         return self._back(self._scan(program, [self._flat(g)], exclusive=op.exclusive)[0])
 
     def _of_extreme(self, kind: str, element: Tensor, state: Tensor, g: Tensor) -> Tensor:
         """Equal ones share it."""
-        loses = formula("e < s" if kind == "maximum" else "e > s", e=element.broadcast_to(self._op.dims), s=state)
-        count = terms.total(formula("~loses", loses=loses).cast(g.dtype), self._axes)
-        return formula("where(loses, 0, g / count)", g=g, count=count, loses=loses)
+        element = element.broadcast_to(self._op.dims)
+        loses = formula("e < s" if kind == "maximum" else "e > s", e=element, s=self._spread(state))
+        count = self._total(formula("~loses", loses=loses).cast(g.dtype))
+        return formula("where(loses, 0, g / count)", g=self._spread(g), count=self._spread(count), loses=loses)
 
     def _of_any(self, elements: Named, seeds: Named) -> dict[str, Tensor]:
         op, apply = self._op, self.functions.apply
         pair = self._side("a", self._prefixes()) | self._side("b", {k: self._flat(x) for k, x in elements.items()})
         if not op.scans:
-            is_last = formula("k == n - 1", k=self._flat(self._positions()), n=self.counters["count"])
-            seeds = {k: formula("where(is_last, g, 0)", g=self._flat(g), is_last=is_last) for k, g in seeds.items()}
+            is_last, seeds = self._is_last(), {name: self._flat(self._spread(g)) for name, g in seeds.items()}
+            seeds = {name: formula("where(is_last, g, 0)", g=g, is_last=is_last) for name, g in seeds.items()}
         else:
             seeds = {name: self._flat(g) for name, g in seeds.items()}
         live, columns = list(seeds), dict[str, Named]()
@@ -124,7 +119,30 @@ class _Fold:
         program = _recurrence(entries, len(group), dtype, self._op.program.sequential)
         return dict(zip(group, self._scan(program, [x.cast(dtype) for x in parts], exclusive=True), strict=True))
 
+    # ---- What is otherwise for windows and groups ----
+
+    def _count(self, *, of_results: bool) -> Tensor:
+        return terms.size(self._symbols, tuple([x if k in self._axes else None for k, x in enumerate(self._op.dims)]))
+
+    def _spread(self, x: Tensor) -> Tensor:
+        """From a reduction's results to its elements."""
+        return x
+
+    def _total(self, x: Tensor) -> Tensor:
+        return terms.total(x, self._axes)
+
+    def _is_last(self) -> Tensor:
+        return formula("k == n - 1", k=self._flat(self._positions()), n=self._count(of_results=False))
+
     # ---- The forward pass's values ----
+
+    def _counters(self, function: Function) -> dict[str, Tensor]:
+        found = {"index": self._positions()} if function.uses("index") else {}
+        of_results = function is self.functions.write
+        return found | ({"count": self._count(of_results=of_results)} if function.uses("count") else {})
+
+    def states(self) -> dict[str, Tensor]:
+        return self._states(self._op)
 
     def _states(self, op: tensor.Fold, args: Sequence[Tensor] = ()) -> dict[str, Tensor]:
         """A field that the spec writes as it is comes from that output, which may be known."""
@@ -143,13 +161,13 @@ class _Fold:
         args = self._args if len(self._axes) < 2 else [self._flat(x) for x in self._args]
         dims = self._symbols.broadcast([x.dims for x in args])
         axes = self._op.axes if len(self._axes) < 2 else frozenset([-1])
-        flags = {"scans": True, "exclusive": True, "needs_elements": False, "fits_cache": False}
-        op = self._op._replace(dims=dims, axes=axes, raw=self._op.raw or not self._op.scans, **flags)
+        op = self._op._replace(dims=dims, axes=axes, raw=self._op.raw or not self._op.scans)
+        op = op._replace(scans=True, exclusive=True, needs_elements=False, fits_cache=False)
         return self._states(op, args)
 
     def _positions(self) -> Tensor:
         dims, symbols = self._op.dims, self._symbols
-        found = terms.constant(symbols, 0, self.counters["count"].dtype)
+        found = terms.constant(symbols, 0, INT64)
         for axis in self._axes:
             place, length = terms.positions(symbols, dims, axis - len(dims)), terms.size(symbols, dims[axis : axis + 1])
             found = place if axis == self._axes[0] else formula("k * n + place", k=found, n=length, place=place)
@@ -159,9 +177,10 @@ class _Fold:
 
     def _scan(self, program: FoldProgram, parts: Sequence[Tensor], *, exclusive: bool) -> list[Tensor]:
         """Against the fold's own direction."""
-        dims, axes = parts[0].dims, self._op.axes if len(self._axes) < 2 else frozenset([-1])
-        op = tensor.Fold(program, dims, axes, True, exclusive, not self._op.reverse)
-        return tensor.folded(op, parts, keepdims=True)
+        own, args = self._op, [*parts, *self._args[len(self._inputs) :]]
+        dims, axes = self._symbols.broadcast([x.dims for x in args]), own.axes if len(self._axes) < 2 else frozenset([-1])
+        op = tensor.Fold(program, dims, axes, True, exclusive, not own.reverse, over=own.over, size=own.size)
+        return tensor.folded(op, args, keepdims=True)
 
     def _flat(self, x: Tensor) -> Tensor:
         dims = self._op.dims

@@ -33,6 +33,18 @@ def size(symbols: Symbols, dims: Dims) -> Tensor:
     return Tensor(symbols, "size", (), INT64, (), dims)
 
 
+def number(symbols: Symbols, value: int) -> Tensor:
+    """Kernels take it as a parameter, so other values share them."""
+    return Tensor(symbols, "size", (), INT64, (), (symbols.constant(value),))
+
+
+def taken(x: Tensor, index: Tensor, axis: int) -> Tensor:
+    """At some positions along an axis, which is counted from the end. The index lies along that axis."""
+    symbols = x.symbols
+    every = [index if k == axis else positions(symbols, x.dims, k) for k in range(-len(x.dims), 0)]
+    return Tensor(symbols, "gather", (x, *every), x.dtype, symbols.broadcast([each.dims for each in every]))
+
+
 def positions(symbols: Symbols, dims: Dims, axis: int) -> Tensor:
     """Along an axis, which is counted from the end."""
     return creation.iota(symbols, symbols.shape(dims)[axis]).arranged([0, *[None] * (-1 - axis)])

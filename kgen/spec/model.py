@@ -113,6 +113,7 @@ class Fold(Computation):
     sequential: ByDType[bool] = field(default_factory=ByDType)
     carry: DType | None = None
     shapes: tuple[Shape, ...] = ()
+    mirrored: bool = False  # `a` and `b` have changed places, as a gradient may need
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)

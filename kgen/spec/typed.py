@@ -125,8 +125,8 @@ class TypedFold(Program):
 
     def _apply(self, state: State) -> Function:
         values = {
-            f"{side}.{name}": self.graph.input(f"{side}.{name}", dtype)
-            for side in "ab"
+            f"{side}.{name}": self.graph.input(f"{given}.{name}", dtype)
+            for side, given in zip("ab", "ba" if self.spec.mirrored else "ab", strict=True)
             for name, dtype in state.items()
         }
         if len(state) == 1:

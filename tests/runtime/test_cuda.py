@@ -87,6 +87,7 @@ def test_streams_errors_and_variants(emulator):
         "rounding limits sequential",
         "array_programs",
         "vjp",
+        "windows_and_groups fused_windows_and_groups windows_and_groups_vjp",
     ],
 )
 def test_conformance(emulator, pytestconfig, names):

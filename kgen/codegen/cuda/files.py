@@ -14,7 +14,7 @@ from kgen.schedule.composite import RowProgram
 from kgen.schedule.kernels import Kernel, program_for
 from kgen.schedule.launches import batch_of
 from kgen.spec.catalog import Catalog
-from kgen.spec.model import Computation, Fold, Reduce, Row
+from kgen.spec.model import Computation, Fold, Reduce, Row, Scan
 from kgen.spec.positions import assume_in_order, position_fields
 from kgen.spec.programs import FoldProgram, State
 from kgen.stamp import stamp
@@ -54,12 +54,26 @@ def _describe(catalog: Catalog, kernel: Kernel) -> dict[str, Any]:
     program = program_for(catalog, kernel)
     if isinstance(spec, Row):
         return _row(kernel, program)
+    if kernel.over:
+        return _of_elements(kernel, program)
     if isinstance(spec, Fold):
         functions = _fold_functions(program, isinstance(spec, Reduce))
         functions["append"] = _append(program, functions["apply"]) if isinstance(spec, Reduce) else functions["apply"]
         described = _common(kernel, program, functions.values()) | _printed(functions) | _state(program)
         return described | {"commutative": program.commutative, "sequential": program.sequential}
     return _common(kernel, program, [program.function]) | _printed({"compute": program.function})
+
+
+def _of_elements(kernel: Kernel, fold: FoldProgram) -> dict[str, Any]:
+    """For a rolling or a grouped kernel, each of whose steps is in the carried dtypes."""
+    state = fold.carried_state
+    functions = {key: getattr(fold, key)(state) for key in ("init", "apply", "write")} | {"read": fold.read_as(state)}
+    if kernel.over == "rolling":
+        constants = {"SEQUENTIAL": fold.sequential, "READS_COUNT": fold.read.uses("count")}
+    else:
+        constants = {"SCANS": isinstance(kernel.spec, Scan), "EXCLUSIVE": kernel.exclusive}
+    described = _common(kernel, fold, functions.values()) | _printed(functions) | _state(fold)
+    return described | {"constants": constants | {"REVERSE": kernel.reverse}}
 
 
 def _fold_functions(fold: FoldProgram, reduces: bool) -> dict[str, Function]:

@@ -98,12 +98,12 @@ def extreme(
 
 
 def position(name: str, a: Tensor, axis: Any = None, *, keepdims: Any = False) -> Tensor:
-    if not _are_windows(a, axis):
-        return _fold(name, a, axis, keepdims, several=False)
     axes = _axes(a, axis, several=False)
-    along, (found,) = windows.slid_along([a], *axes), windows.fold(folds.program_named(name, a.dtype), [a], axes) or ()
-    starts = creation.iota(a.symbols, a.shape[along]).arranged([0 if d == along else None for d in range(len(a.dims))])
-    found = call(np.subtract, found, starts)
+    if len(axes) != 1 or not (rolled := windows.fold(folds.program_named(name, a.dtype), [a], axes)):
+        return _fold(name, a, axis, keepdims, several=False)
+    along = [0 if d == windows.slid_along([a], *axes) else None for d in range(len(a.dims))]
+    starts = creation.iota(a.symbols, a.shape[along.index(0)]).arranged(along)
+    found = call(np.subtract, rolled[0], starts)
     return found if pinned(keepdims) else without(found, axes)
 
 

@@ -26,7 +26,8 @@ def fold(program: FoldProgram, parts: Sequence[Tensor], axes: Sequence[int]) -> 
     """
     found = {along: axis for axis in axes if (along := slid_along(parts, axis)) is not None and along not in axes}
     is_separable = any(program.spec is catalog.builtin().specs.get(name) for name in _SEPARABLE)
-    if not found or len(found) < len(axes) or program.sequential or (len(axes) > 1 and not is_separable):
+    is_refolded = program.sequential or program.read.uses("count")
+    if not found or len(found) < len(axes) or is_refolded or (len(axes) > 1 and not is_separable):
         return None
     symbols = parts[0].symbols
     shape = symbols.fix(symbols.broadcast([x.dims for x in parts]))
@@ -35,8 +36,8 @@ def fold(program: FoldProgram, parts: Sequence[Tensor], axes: Sequence[int]) -> 
     for leaf in _leaves(parts):
         source, part = _viewed(leaf, shape)
         part = sections.section(part.start, whole, part.steps).unrepeated()
-        axes = part.axes(source.shape)
-        made[leaf] = source.sliced(part) if axes is None else source.arranged(axes)
+        order = part.axes(source.shape)
+        made[leaf] = source.sliced(part) if order is None else source.arranged(order)
     for x in walk(parts, made.__contains__):
         args = tuple([made[arg] for arg in x.args])
         made[x] = args[0] if x.op == "layout" else Tensor(symbols, x.op, args, x.dtype, _dims_of(args), x.attribute)

@@ -1,16 +1,18 @@
 """Calls of `kgen.grouped`."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from kgen.errors import shorten
-from kgen.frontend.ops.folds import Options, Prepared, take
+from kgen.frontend.ops.folds import Options, Prepared, ReduceOp, take
 from kgen.frontend.ops.rolling import AlongOneAxis
 from kgen.ir import shapes, tensor
 from kgen.ir.dtypes import DType
 from kgen.runtime import arrays, device, groups, guards, tensors
+from kgen.runtime.library import builtin
 from kgen.runtime.recorder import Recorder, Value
 from kgen.spec.model import Reduce
 
@@ -29,7 +31,7 @@ class GroupedOp(AlongOneAxis):
     def _look_further(self, operands: Sequence[Any]) -> Any:
         """An executable is for one size. Kernels take labels as int64, in which the greatest uint64 would be -1."""
         labels, size = operands[LABELS], operands[SIZE]
-        is_plain = isinstance(labels, np.ndarray | list | tuple | range) or tensors.is_tensor(labels)
+        is_plain = issubclass(type(labels), np.ndarray | list | tuple | range) or tensors.is_tensor(labels)
         if (size is None or _is_uint64(labels)) and (is_plain or device.library_of(labels)):
             if size is None:
                 return self(*operands[:SIZE], self._greatest(labels) + 1, *operands[SIZE + 1 :])
@@ -38,13 +40,14 @@ class GroupedOp(AlongOneAxis):
         return super()._look_further(operands)
 
     def _greatest(self, labels: Any) -> int:
-        from kgen import ops
-        from kgen.frontend.tracing.devices import values_of
-
         if not (array := self._labels(labels)).size:
             return -1
-        found = ops.max(array if type(array) is np.ndarray else labels)
-        return max(-1, int(values_of(found) if device.library_of(found) else found))
+        found = _op_max()(array if type(array) is np.ndarray else labels, None, False, None, None)
+        if device.library_of(found):
+            from kgen import cuda
+
+            found = cuda.to_host(found)
+        return max(-1, int(found))
 
     def _labels(self, given: Any) -> Any:
         labels = arrays.as_indices(self.name, given)
@@ -109,6 +112,11 @@ def fills_of(fill: Any, results: int, op: str) -> Sequence[Any]:
     if len(fill) != results:
         raise ValueError(f"{op}: fill must be one number, or one for each result, not {len(fill)}")
     return fill  # type: ignore[no-any-return]
+
+
+@cache
+def _op_max() -> ReduceOp:
+    return ReduceOp(builtin(), builtin().catalog.specs["max"])  # type: ignore[arg-type]
 
 
 def _is_uint64(labels: Any) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 from kgen.ir.shapes import Extents
 from kgen.ir.symbols import shape_of
 from kgen.runtime import device
-from kgen.runtime.cuda import elemwise, folds, queue, replays
+from kgen.runtime.cuda import elemwise, folds, queue, replays, tiers
 from kgen.runtime.recorder import Constant, DevicePart, Recorder, Value
 from kgen.runtime.views import UNUSED, Bound
 from kgen.schedule.buffers import Buffer, Schedule
@@ -73,5 +73,7 @@ def _enqueue(work: queue.Queue, step: Bound, memory: dict[Buffer, Any]) -> None:
     inputs, outputs = ([view.of(memory[view.buffer]) for view in views] for views in (step.inputs, step.outputs))
     if not step.along:
         elemwise.enqueue(work, work.library, step.kernel, inputs, outputs)
+    elif step.along.over:
+        tiers.enqueue(work, step.kernel, step.along, inputs, outputs)
     else:
         folds.enqueue(work, work.library, step.kernel, step.along.axes, inputs, outputs)

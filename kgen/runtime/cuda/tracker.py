@@ -11,7 +11,7 @@ import numpy as np
 from kgen.runtime.cuda import driver
 from kgen.runtime.cuda.driver import Device
 
-Describe = Callable[[int, int], IndexError]  # from the entry of a call's tables that failed, and its index
+Describe = Callable[[int, int], Exception]  # from the entry of a call's tables that failed, and its index
 
 SIZE = 3 * 8  # of Tracker in indices.cuh
 _numbers = count(1)
@@ -40,7 +40,7 @@ class Tracker:
         self._calls[number := next(_numbers)] = describe
         return number
 
-    def close(self, *, is_late: bool) -> list[tuple[int, IndexError]]:
+    def close(self, *, is_late: bool) -> list[tuple[int, Exception]]:
         """Waits for the calls, and returns the first failure with its number, if there was one.
 
         If it `is_late`, the stream may have been destroyed.
@@ -78,7 +78,7 @@ def tracking(device: Device, stream: int, check: Check) -> Iterator[tuple[int, i
 
 @contextmanager
 def deferred_errors() -> Iterator[None]:
-    """Within it, mesh ops on a device don't wait to learn whether their indices were in range.
+    """Within it, mesh ops and grouped folds on a device don't wait to learn whether their indices were in range.
 
     A write that fails changes nothing, a gather that fails holds zeros, and later calls still run.
     Leaving the block waits for the device, and raises the first `IndexError`.
