@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, suppress
 from itertools import count
 from sys import modules
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 from weakref import WeakValueDictionary
 
 from numpy import ndarray
@@ -45,7 +45,11 @@ class Backend(Protocol):
         """The same array, whose evaluation first gives the flag to `verify`."""
 
 
+Labeller = Callable[[Any, Sequence[Any]], Any]  # makes an op's call on arrays with labels, or gives NotImplemented
+T = TypeVar("T")
+
 _backends: dict[tuple[str, str], Callable[[], Backend]] = {}
+_labellers: dict[tuple[str, str], Callable[[], Labeller]] = {}
 
 handled: "WeakValueDictionary[str, Any]" = WeakValueDictionary()
 _numbers = count()
@@ -62,8 +66,20 @@ def register_backend(module: str, array_class: str, load: Callable[[], Backend])
     _backends[module, array_class] = load
 
 
+def register_labeller(module: str, classes: Sequence[str], load: Callable[[], Labeller]) -> None:
+    _labellers.update({(module, name): load for name in classes})
+
+
 def backend_of(value: Any) -> Backend | None:
-    for (module, name), load in _backends.items():
+    return _registered(_backends, value)
+
+
+def labeller_of(value: Any) -> Labeller | None:
+    return _registered(_labellers, value)
+
+
+def _registered(table: dict[tuple[str, str], Callable[[], T]], value: Any) -> T | None:
+    for (module, name), load in table.items():
         if isinstance(value, getattr(modules.get(module), name, ())):
             return load()
     return None

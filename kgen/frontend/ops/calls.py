@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, Generic, TypeVar
 
-from kgen.function import Function, backend_of
+from kgen.function import Function, backend_of, labeller_of
 from kgen.ir.dtypes import DType
 from kgen.ir.symbols import Symbols
 from kgen.ir.tensor import Input, Numbering, Tensor
@@ -50,6 +50,10 @@ class Op(Function, Generic[S]):
             if hasattr(type(operand), "__kgen_call__"):  # it is being traced
                 recorder.is_repeatable = False
                 return operand.__kgen_call__(self, operands)
+        labeller = next(filter(None, map(labeller_of, operands)), None)
+        if labeller and (result := labeller(self, operands)) is not NotImplemented:
+            recorder.is_repeatable = False
+            return result
         if backend := next(filter(None, map(backend_of, operands)), None):
             recorder.is_repeatable = False
             return backend.call(self, operands)
