@@ -49,5 +49,5 @@ def _compiled(handle: Any, *operands: Any) -> Any:
 
 torch_hooks.update(autograd=lambda *given: _autograd()(*given), compiled=_compiled)
 register_backend("dask.array", "Array", _dask)
-register_labeller("pandas", ["Series", "DataFrame"], _pandas)
+register_labeller("pandas", ["Series", "DataFrame", "Categorical", "CategoricalIndex"], _pandas)
 register_labeller("xarray", ["DataArray", "Dataset"], _xarray)

@@ -27,6 +27,8 @@ A = xr.DataArray(
     "a",
     {"units": "m", "source": "here"},
 )
+KEYS = pd.Series([1, 0, 1], S.index, name="shop")
+KINDS = pd.Series(pd.Categorical(["tea", None, "tea"], ["tea", "coffee"]), S.index, name="kind")
 S.attrs, DF.attrs = {"units": "m"}, {"units": "s"}
 
 
@@ -152,6 +154,56 @@ def test_a_fold_takes_the_first_operands_order():
     assert_same(mine.linear_recurrence(decay.to_xarray(), S[::-1].to_xarray()), expected.to_xarray())
 
 
+def test_rolling():
+    assert_same(kgen.rolling(ops.sum, S, window=2), S.rolling(2, min_periods=1).sum().__finalize__(S))
+    expected = DF.rolling(2, min_periods=1).sum().__finalize__(DF)
+    assert_same(kgen.rolling(ops.sum, DF, window=2, axis="index"), expected)
+    assert_same(kgen.rolling(ops.sum, DF.T, window=2), expected.T)
+    assert_same(kgen.rolling(ops.sum, A, window=2, axis="t"), A.rolling(t=2, min_periods=1).sum())
+
+
+@pytest.mark.parametrize("x", [S, DF, MIXED])
+@pytest.mark.parametrize(
+    "labels",
+    [
+        KEYS,
+        KEYS[::-1],
+        KEYS.reindex(list("abcd"), fill_value=5),
+        KEYS.to_numpy(),
+        pd.Index(KEYS),
+        KINDS[::-1],
+        KINDS.array,
+    ],
+)
+def test_grouped_reductions_of_pandas(x, labels):
+    assert_same(kgen.grouped(ops.sum, x, labels=labels), x.groupby(labels, observed=False).sum())
+
+
+def test_other_groups_of_pandas():
+    assert_same(kgen.grouped(ops.cumsum, DF, labels=KEYS[::-1]), DF.groupby(KEYS).cumsum().__finalize__(DF))
+    assert_same(kgen.grouped(ops.sum, DF, labels=KEYS, axis="columns"), DF.T.groupby(KEYS).sum().T)
+    assert kgen.grouped(ops.sum, S, labels=KEYS, size=3).to_dict() == {0: 2, 1: 5, 2: 0}
+
+
+def test_plain_operands_take_labels_by_position():
+    for labels, expected in [(KEYS, [2.0, 5.0]), (KEYS.to_xarray(), [2.0, 5.0]), (KINDS, [5.0, 0.0])]:
+        assert_same(kgen.grouped(ops.sum, S.to_numpy(), labels=labels), np.array(expected))
+
+
+def test_groups_of_data_arrays():
+    labels = xr.DataArray([1, 0, 1], {"x": A.x}, "x", "shop")
+    expected = A.groupby(labels).sum()
+    assert_same(kgen.grouped(ops.sum, A, labels=labels[[1, 0, 2]], axis="x"), expected)
+    assert_same(kgen.grouped(ops.sum, A, labels=labels.drop_vars("x"), axis=1), expected)
+    assert_same(kgen.grouped(ops.sum, A, labels=[1, 0, 1], axis="x"), expected.rename(shop="group"))
+    assert_same(kgen.grouped(ops.sum, A.T, labels=labels), expected.T)
+    assert_same(
+        kgen.grouped(ops.cumsum, A, labels=labels, axis="x").isel(x=-1, drop=True), expected.sel(shop=1, drop=True)
+    )
+    by_kind = kgen.grouped(ops.sum, S.to_xarray(), labels=KINDS.to_xarray())
+    assert by_kind.sel(kind=["tea", "coffee"]).values.tolist() == [5, 0]
+
+
 def test_a_data_array_of_dask_stays_lazy():
     lazy = A.rename(None).chunk(t=2)
     result = ops.sum(ops.sub(lazy, A[::-1].T), "t")
@@ -197,6 +249,16 @@ REFUSED = [
     (lambda: ops.sum(A, 2), np.exceptions.AxisError, "sum"),
     (lambda: ops.sum(DF, 0, keepdims=True), ValueError, "keepdims"),
     (lambda: ops.cumsum(DF), ValueError, "give an axis"),
+    (lambda: kgen.grouped(ops.sum, S, labels=KEYS[1:]), ValueError, "no entry for 'c'"),
+    (lambda: kgen.grouped(ops.sum, TWICE, labels=KEYS.set_axis(list("aba"))), ValueError, "duplicates"),
+    (lambda: kgen.grouped(ops.sum, S, labels=KEYS.astype("Int64")), TypeError, "Int64.*category"),
+    (lambda: kgen.grouped(ops.sum, S, labels=KEYS.astype(str)), TypeError, "category"),
+    (lambda: kgen.grouped(ops.sum, S, labels=KEYS.to_frame()), ValueError, "must be a vector"),
+    (lambda: kgen.grouped(ops.sum, S, labels=KINDS, size=3), ValueError, "2 categories"),
+    (lambda: kgen.grouped(mine.linear_recurrence, S, S[::-1], labels=[0, 0, 1]), ValueError, "label it too"),
+    (lambda: kgen.grouped(ops.sum, A, labels=A.hour, axis="x"), ValueError, "lies along .'t',.*axis is 'x'"),
+    (lambda: kgen.grouped(ops.sum, A, labels=A.hour.rename("x")), ValueError, "dimension 'x' already"),
+    (lambda: kgen.grouped(ops.sum, A, labels=KEYS), TypeError, "pandas and xarray"),
     (lambda: ops.sub(S, 1, out=np.empty(3)), TypeError, "out="),
     (lambda: ops.sub(np.ones(3), 1, out=S), TypeError, "out="),
     (lambda: ops.sub(S, A), TypeError, "pandas and xarray"),

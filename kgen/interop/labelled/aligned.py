@@ -57,6 +57,17 @@ def check_dtype(op: str, kind: str, name: Hashable, dtype: Any) -> None:
     raise TypeError(f"{problem}, not a float, integer or bool; leave it out, or convert it with astype")
 
 
+def check_levels(op: str, indexes: Sequence[Any]) -> None:
+    """Between MultiIndexes, `equals` and `reindex` go by the levels' positions."""
+    if any(x.nlevels > 1 for x in indexes) and any(x.names != indexes[0].names for x in indexes):
+        levels = " and ".join(str(list(x.names)) for x in indexes)
+        raise ValueError(f"{op}: indexes have different levels, {levels}; align them")
+
+
+def no_place(op: str) -> ValueError:
+    return ValueError(f"{op}: the operands' labels differ, so an array without any has no place; label it too")
+
+
 def no_nan(op: str) -> TypeError:
     return TypeError(f"{op}: the operands' labels differ, and bools have no NaN; align them with a fill_value")
 

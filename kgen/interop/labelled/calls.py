@@ -5,8 +5,11 @@ from typing import Any
 
 from kgen.frontend.ops.elemwise import ElemwiseOp
 from kgen.frontend.ops.folds import FoldOp, ReduceOp, ScanOp
+from kgen.frontend.ops.grouped import GroupedOp
+from kgen.frontend.ops.rolling import RollingOp
 from kgen.function import backend_of, labeller_of
-from kgen.interop.labelled.aligned import Aligned, Change
+from kgen.interop.labelled.aligned import Aligned, Change, no_place
+from kgen.interop.labelled.groups import BY_POSITION, groups_of
 from kgen.ir import shapes
 from kgen.runtime import arrays, device
 from kgen.spec.model import Reduce
@@ -15,6 +18,8 @@ _OPTIONS: dict[type, tuple[str, ...]] = {
     ElemwiseOp: (),
     ReduceOp: ("axis", "keepdims", "dtype"),
     ScanOp: ("axis", "exclusive", "reverse", "dtype"),
+    RollingOp: ("window", "axis"),
+    GroupedOp: ("labels", "size", "axis", "fill"),
 }
 
 
@@ -24,11 +29,14 @@ def call(library: type[Aligned], op: Any, operands: Sequence[Any]) -> Any:
         return NotImplemented
     name, arity = op.name, len(op.spec.args)
     inputs, options = operands[:arity], dict(zip(_OPTIONS[type(op)], operands[arity:-1], strict=True))
-    if len(set(filter(None, map(labeller_of, operands)))) > 1:
+    if len({labeller_of(x) for x in operands if not isinstance(x, BY_POSITION)} - {None}) > 1:
         raise TypeError(f"{name}: cannot mix pandas and xarray; convert one with to_xarray() or to_pandas()")
     labelled, out = [x for x in inputs if isinstance(x, library.kinds)], operands[-1]
     if out is not None and (labelled or labeller_of(out)):
         raise TypeError(f"{name}: out= cannot be used with labelled arrays; assign the result instead")
+    if not labelled and labeller_of(options.get("labels")):
+        options["labels"], options["size"], _ = groups_of(name, options["labels"], options["size"])
+        return op(*inputs, *options.values(), out)
     if not labelled:
         return NotImplemented
 
@@ -52,7 +60,7 @@ def _plain(op: str, value: Any, aligned: Aligned) -> Any:
     if not shapes.broadcasts_to(array.shape, aligned.shape):
         raise ValueError(f"{op}: an array of shape {array.shape} does not fit labelled ones of shape {aligned.shape}")
     if aligned.has_moved and array.size > 1:
-        raise ValueError(f"{op}: the operands' labels differ, so an array without any has no place; label it too")
+        raise no_place(op)
     return array
 
 
@@ -63,7 +71,12 @@ def _change(op: FoldOp, options: dict[str, Any], aligned: Aligned) -> Change:
     axes = shapes.axis_numbers(name, axis, ndim, several=op.takes_several_axes)
     if isinstance(op, ScanOp) and ndim != 1 and (axis is None or not ndim):
         raise ValueError(f"{name}: a flattened result would have no labels; give an axis out of {aligned.dims}")
-    return Change(axes, isinstance(op.spec, Reduce), bool(options.get("keepdims")))
+    if isinstance(op, GroupedOp):
+        along = shapes.axis_number(name, axis, ndim)
+        options["labels"], options["size"], names = groups_of(name, options["labels"], options["size"], aligned, along)
+        if isinstance(op.spec, Reduce):
+            return Change(axes, reduces=True, groups=names)
+    return Change(axes, isinstance(op, ReduceOp), bool(options.get("keepdims")))
 
 
 def _numbered(op: str, axis: Any, aligned: Aligned) -> Any:

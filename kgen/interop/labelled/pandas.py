@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kgen.interop.labelled.aligned import Aligned, Change, Run, check_dtype, filled, no_nan, no_order
+from kgen.interop.labelled.aligned import Aligned, Change, Run, check_dtype, check_levels, filled, no_nan, no_order
 from kgen.ir import dtypes
 from kgen.runtime import arrays
 
@@ -81,14 +81,11 @@ def _check_dtypes(op: str, x: Any) -> None:
 
 def _joined(op: str, dim: Hashable, indexes: Sequence[Any], is_fold: bool) -> Any:
     first = indexes[0]
-    if any(x.nlevels > 1 for x in indexes) and any(x.names != first.names for x in indexes):
-        raise ValueError(f"{op}: the operands have different levels along {dim!r}; align them")
+    check_levels(op, indexes)
     if all(first.equals(x) for x in indexes):
         return first
     if not all(x.is_unique for x in indexes):
-        raise ValueError(
-            f"{op}: the operands' labels along {dim!r} differ and have duplicates, so they cannot be paired"
-        )
+        raise ValueError(f"{op}: the operands' labels along {dim!r} differ and have duplicates; align them")
     joined = reduce(lambda a, b: a if a.equals(b) else a.join(b, how="outer"), indexes)
     if is_fold and any(len(x) != len(joined) for x in indexes):
         raise no_order(op, dim)

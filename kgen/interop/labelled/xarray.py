@@ -39,10 +39,8 @@ class Xarray(Aligned):
 
     def index_for(self, labels: Any, axis: int) -> Any:
         dim = self.dims[axis]
-        if labels.dims != (dim,):
-            raise ValueError(
-                f"{self._op}: labels lies along {labels.dims}, but the axis is {dim!r}; set axis= to match"
-            )
+        if (along := tuple(labels.dims)) != (dim,):
+            raise ValueError(f"{self._op}: labels lies along {along}, but the axis is {dim!r}; set axis= to match")
         return self._like.get_index(dim) if dim in labels.xindexes and dim in self._like.xindexes else None
 
     def apply(self, run: Run, inputs: Sequence[Any], change: Change) -> list[Any]:
