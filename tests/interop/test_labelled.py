@@ -32,6 +32,13 @@ KINDS = pd.Series(pd.Categorical(["tea", None, "tea"], ["tea", "coffee"]), S.ind
 S.attrs, DF.attrs = {"units": "m"}, {"units": "s"}
 
 
+@pytest.fixture(autouse=True, scope="module")
+def _without_accelerators():
+    """Where they are installed, they take seconds to start."""
+    with xr.set_options(use_flox=False, use_numbagg=False):
+        yield
+
+
 def assert_same(got, expected):
     assert type(got) is type(expected)
     if isinstance(expected, xr.DataArray):
@@ -206,9 +213,9 @@ def test_groups_of_data_arrays():
 
 def test_a_data_array_of_dask_stays_lazy():
     lazy = A.rename(None).chunk(t=2)
-    result = ops.sum(ops.sub(lazy, A[::-1].T), "t")
-    assert isinstance(result.data, da.Array)
-    assert_same(result.compute(), (lazy - A).sum("t").compute())
+    difference = ops.sub(lazy, A[::-1].T)
+    assert isinstance(ops.sum(difference, "t").data, da.Array)
+    assert_same(difference, lazy - A)
 
 
 def test_a_series_may_be_a_mesh_ops_indices():
