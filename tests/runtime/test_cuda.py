@@ -208,7 +208,9 @@ def test_nvcc_compiles_kernels_without_spills(generated_ops, pytestconfig, tmp_p
     """Many files go to one run of nvcc, each in a namespace of its own."""
     folder = Path(generated_ops.__file__).parent / "cuda"
     files = sorted(folder.rglob("*.cu"))[first::step]
-    files = files if pytestconfig.getoption("--whole") else random.Random(0).sample(files, len(files) // 3)
+    if not pytestconfig.getoption("--whole"):  # cumsum's flags stand for those of the other scans
+        files = [path for path in files if "cumsum" in path.name or not re.search("exclusive|reverse", path.name)]
+        files = random.Random(0).sample(files, len(files) // 3)
     headers = "".join(f'#include "{header}"\n' for header in sorted(folder.rglob("*.cuh")))
     for start in range(0, len(files), 40):
         batch = files[start : start + 40]
