@@ -1,4 +1,4 @@
-"""Time kgen beside NumPy and, where they are installed, PyTorch, JAX, Numba and numexpr. Prints Markdown.
+"""Time kgen beside NumPy and, where they are installed, PyTorch, JAX and other peers. Prints Markdown.
 
 Each library has its own process and all the cores. It takes two sets of arrays by turns. A time is the best
 median of five interleaved rounds, and a ratio is the fastest peer's time over kgen's. docs/performance.md has the
@@ -12,6 +12,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from importlib import metadata, util
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,10 +26,15 @@ import kgen
 from kgen.toolchain import compiler, isa
 
 PEERS = ("numpy", "torch", "jax")
-FUSING_PEERS = ("torch", "jax", "numba", "numexpr")  # for the fused group, in which PyTorch is torch.compile
+OWN_PEERS = {
+    "fused": ("torch", "jax", "numba", "numexpr"),  # PyTorch is torch.compile there
+    "rolling": ("bottleneck", "numbagg", "pandas", "polars"),
+    "grouped": ("numpy", "jax", "numbagg"),
+}
 GROUPS = ("elemwise", "axis", "index", "call", "fused")
 OF_PYTORCH = ("layers", "training", "models")
-OTHERS = ("programs", "gradients", *OF_PYTORCH, "sweep", "growth", "startup", "plain", "loops", "small")
+REPORTS = ("programs", "gradients", *OF_PYTORCH, "growth", "startup", "plain", "loops", "small")
+OTHERS = ("rolling", "grouped", "sweep", *REPORTS)
 
 
 class Result(NamedTuple):
@@ -95,7 +101,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("groups", nargs="*", help=f"of {', '.join(GROUPS)} (the default), {', '.join(OTHERS)}")
     parser.add_argument("--match", default="", metavar="TEXT", help="only workloads with this in their name")
-    installed = list(filter(util.find_spec, dict.fromkeys(PEERS + FUSING_PEERS)))
+    installed = list(filter(util.find_spec, dict.fromkeys(chain(PEERS, *OWN_PEERS.values()))))
     parser.add_argument("--peers", default=",".join(installed), help="default: %(default)s")
     parser.add_argument("--runs", type=int, default=1, help="of each workload, on new arrays; the median one is shown")
     parser.add_argument("--chart", metavar="FILE.svg", help="also draw the ratios")
@@ -125,14 +131,15 @@ def main() -> None:
         plain.report(options.match)
     if "growth" in groups:
         growth.report([work for work in workloads.STANDARD if work.group != "call" and options.match in work.name])
-    everything = [*workloads.STANDARD, *workloads.sweep()]
+        growth.report_series(options.match)
+    everything = [*workloads.STANDARD, *workloads.SERIES, *workloads.sweep()]
     chosen = [work for work in everything if work.group.split("-")[0] in groups and options.match in work.name]
     if not chosen:
         return
 
     results = []
-    for is_fused, able in ((False, PEERS), (True, FUSING_PEERS)):
-        if part := [work for work in chosen if work.is_fused == is_fused]:
+    for able in (PEERS, *OWN_PEERS.values()):
+        if part := [work for work in chosen if OWN_PEERS.get(work.group.removeprefix("sweep-"), PEERS) == able]:
             results += table(part, [peer for peer in able if peer in peers], options.runs)
     summarise(results)
     if options.chart:

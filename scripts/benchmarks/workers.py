@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks import fused, libraries
+from benchmarks import fused, libraries, series
 from benchmarks.workloads import Array, Workload
 
 ROOF = "roof"
@@ -75,7 +75,10 @@ def _serve(library: str, pipe: Connection) -> None:
 
 def _prepare(library: str, work: Workload, seed: int) -> tuple[list[Call], bool]:
     operands = work.operands(seed)
-    expected = (fused if work.is_fused else libraries).expected(work, operands)
+    if work.is_series:
+        expected = series.expected(work, operands, library)
+    else:
+        expected = (fused if work.is_fused else libraries).expected(work, operands)
     out = np.empty(expected.shape, work.dtype if expected.dtype.kind == "f" else expected.dtype)
     if library == ROOF:
         from benchmarks import roof
@@ -83,6 +86,8 @@ def _prepare(library: str, work: Workload, seed: int) -> tuple[list[Call], bool]
         return roof.candidates(work, operands, out), True
     if work.is_fused:
         call = fused.LIBRARIES[library](work.op, operands)
+    elif work.is_series:
+        call = series.LIBRARIES[library](work, operands, out)
     else:
         call = libraries.LIBRARIES[library](work, operands, work.indices(), out)
     if call is None:
@@ -97,7 +102,7 @@ def _agrees(actual: Array, expected: Array) -> bool:
         return np.array_equal(actual, expected)
     scale = float(abs(expected[np.isfinite(expected)]).max())
     return actual.shape == expected.shape and np.allclose(
-        actual, expected, 0, scale * (0.02 if expected.itemsize == 2 else 1e-3)
+        actual, expected, 0, scale * (0.02 if expected.itemsize == 2 else 1e-3), equal_nan=True
     )
 
 

@@ -20,24 +20,33 @@ class Workload(NamedTuple):
     dtype: str = "float32"
     axis: int | None = None
     transposed: bool = False  # the last operand
+    window: int = 0
+    groups: int = 0  # along the first axis. Their labels are one more operand
+    is_sorted: bool = False  # the labels
 
     @property
     def name(self) -> str:
         sizes = [_count(shape[0]) if len(shape) == 1 else str(shape) for shape in self.shapes]
         operands = " of ".join(sizes[::-1]) if self.group.endswith("index") else ", ".join(dict.fromkeys(sizes))
         details = [self.dtype] * (self.dtype != "float32") + [f"axis {self.axis}"] * (self.axis is not None)
+        details += [f"window {self.window}"] * bool(self.window)
+        details += [f"{self.groups}{' sorted' * self.is_sorted} groups"] * bool(self.groups)
         return ", ".join([f"{self.op} {operands}", *details, *["one transposed"] * self.transposed])
 
     @property
     def is_fused(self) -> bool:
         return self.group.endswith("fused")
 
+    @property
+    def is_series(self) -> bool:
+        return bool(self.window or self.groups)
+
     def operands(self, seed: int = 0) -> list[Array]:
         rng = np.random.default_rng(seed)
         arrays = [self._values(rng, shape) for shape in self.shapes]
         if self.transposed:
             arrays[-1] = np.ascontiguousarray(arrays[-1].T).T
-        return arrays
+        return [*arrays, self._labels(rng)] if self.groups else arrays
 
     def indices(self) -> dict[int, Array]:
         """For each axis that the selection changes. Some repeat."""
@@ -45,6 +54,11 @@ class Workload(NamedTuple):
             return {}
         rng, pairs = np.random.default_rng(1), enumerate(zip(*self.shapes, strict=True))
         return {axis: rng.integers(0, extent, count) for axis, (extent, count) in pairs if count != extent}
+
+    def _labels(self, rng: np.random.Generator) -> Array:
+        """No group is empty, since libraries differ on the maximum of such a one."""
+        labels = np.append(np.arange(self.groups), rng.integers(self.groups, size=self.shapes[0][0] - self.groups))
+        return np.sort(labels) if self.is_sorted else rng.permutation(labels)
 
     def _values(self, rng: np.random.Generator, shape: Extents) -> Array:
         if "int" in self.dtype:
@@ -100,6 +114,32 @@ STANDARD = [
     Workload("fused", "rms_norm", (_LAYER, _LAYER[1:])),
     _binary("call", "add", 16),
     _unary("call", "argmax", 16),
+]
+
+
+def rolling(op: str, *shape: int, window: int, axis: int | None = None) -> Workload:
+    return _unary("rolling", op, *shape, dtype="float64", axis=axis, window=window)
+
+
+def _grouped(op: str, *shape: int, groups: int, is_sorted: bool = False) -> Workload:
+    return _unary("grouped", op, *shape, dtype="float64", groups=groups, is_sorted=is_sorted)
+
+
+SERIES = [
+    *(
+        work
+        for op in ("mean", "std", "max")
+        for work in (
+            rolling(op, 3 * M, window=250),
+            rolling(op, 1200, 2500, axis=1, window=30),
+            rolling(op, 2500, 1200, axis=0, window=60),
+        )
+    ),
+    _grouped("sum", 4 * M, groups=500),
+    _grouped("sum", 4 * M, groups=300_000),
+    _grouped("sum", 4 * M, groups=5000, is_sorted=True),
+    _grouped("sum", 200_000, 24, groups=1000),
+    _grouped("max", 200_000, 24, groups=1000, is_sorted=True),
 ]
 
 _EXTENTS = (1, 2, 3, 5, 10, 17, 64, 1000)
