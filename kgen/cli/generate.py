@@ -17,7 +17,7 @@ from kgen.codegen.c.linkage import DEFAULT_PREFIX, checked_prefix
 from kgen.errors import unknown
 from kgen.locks import locked
 from kgen.runtime.library import Library
-from kgen.schedule.kernels import INDICES, TARGETS
+from kgen.schedule.kernels import INDICES, OVER, TARGETS
 from kgen.spec import catalog
 from kgen.spec.model import CASTS
 from kgen.toolchain import isa
@@ -55,6 +55,8 @@ def add_commands(commands: Commands) -> None:
     names = "names the C library's header, functions and CMake target; default: the package's, or else kgen"
     command.add_argument("--prefix", type=_prefix, metavar="NAME", help=names)
     command.add_argument("--grad", action="store_true", help="also NAME_vjp, the backward pass of each float op")
+    command.add_argument("--rolling", action="store_true", help="also each reduction's kernel for kgen.rolling")
+    command.add_argument("--grouped", action="store_true", help="also each fold's kernels for kgen.grouped")
     command.add_argument("--build", action="store_true", help="also compile it, so that it runs with no compiler")
     command.add_argument("--isa", type=_levels, metavar="avx2,...", help="what --build compiles C for; default: all")
     command.add_argument("--arch", type=_archs, metavar="sm_90,...", help="what --build compiles CUDA for")
@@ -98,6 +100,8 @@ def _plan(options: argparse.Namespace, *, is_package: bool) -> _Plan:
         for target in [each for each in targets if selection.has(label, each)] or targets:
             if label != "runtime":  # which every package has
                 selection.add(label, target)
+    for over in (over for over in OVER if getattr(options, over)):
+        selection.add_over(over)
     selection.add_gradients()
     if options.build and not options.only and not extends:
         selection.add_conversions()

@@ -8,7 +8,7 @@ from kgen.cli.specs import open_specs
 from kgen.gradients.specs import backward_of, is_differentiable
 from kgen.ir import dtypes
 from kgen.ir.dtypes import FLOAT32
-from kgen.schedule.kernels import TARGETS, Kernel
+from kgen.schedule.kernels import OVER, TARGETS, Kernel
 from kgen.spec.model import Computation, Scan
 from kgen.toolchain import compiler, nvcc, sources
 
@@ -23,6 +23,10 @@ def add_commands(commands: Commands) -> None:
     showing.add_argument("--target", choices=TARGETS, default="c")
     showing.add_argument("--exclusive", action="store_true", help="that kernel of a scan")
     showing.add_argument("--reverse", action="store_true", help="likewise")
+    for over in OVER:
+        showing.add_argument(
+            f"--{over}", action="store_const", dest="over", const=over, help=f"its kernel for kgen.{over}"
+        )
     showing.add_argument("--grad", action="store_true", help="the kernels of its backward pass")
     showing.add_argument("--asm", action="store_true", help="the assembly, as compiled for this CPU; for CUDA, the PTX")
     for command in (listing, showing):
@@ -50,7 +54,11 @@ def show(options: argparse.Namespace) -> int:
         raise UsageError(f"{spec.name} has no {dtype} kernel; it takes {', '.join(map(str, spec.dtypes))}")
     if (options.exclusive or options.reverse) and not isinstance(spec, Scan):
         raise UsageError(f"{spec.name} is not a scan, so --exclusive and --reverse do not apply")
-    kernels = [Kernel(spec, dtype, exclusive=options.exclusive, reverse=options.reverse)]
+    if options.over and not isinstance(spec, OVER[options.over]):
+        raise UsageError(f"{spec.name} is not an op that kgen.{options.over} takes")
+    if options.over and (options.exclusive or options.reverse or options.grad):
+        raise UsageError(f"--{options.over} goes with none of --exclusive, --reverse and --grad")
+    kernels = [Kernel(spec, dtype, exclusive=options.exclusive, reverse=options.reverse, over=options.over or "")]
     if options.grad:
         if not (isinstance(spec, Computation) and is_differentiable(specs, spec, dtype)):
             is_move = dtype.is_float and not isinstance(spec, Computation)

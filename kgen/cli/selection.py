@@ -23,11 +23,10 @@ from kgen.ir import dtypes
 from kgen.runtime import usage
 from kgen.runtime.library import cast_kernel
 from kgen.schedule.forms import Backward, Interface
-from kgen.schedule.kernels import INDICES, TARGETS, Kernel, kernels_of, named
+from kgen.schedule.kernels import INDICES, OVER, TARGETS, Kernel, kernels_of, named, program_for
 from kgen.spec import catalog
 from kgen.spec.fields import MAX_OPERANDS
 from kgen.spec.model import CASTS, Computation, Reduce, Spec
-from kgen.spec.programs import program_of
 
 
 class Selection:
@@ -52,6 +51,12 @@ class Selection:
         return Contents(
             self._specs.catalog, self.ops, kernels, scripts, labels, c_functions, prefix, ops, self._backwards
         )
+
+    def add_over(self, over: str) -> None:
+        """The rolling or grouped kernels of the folds that it has, for the same dtypes and targets."""
+        folds = [x for x in self._kernels.values() if x.spec in self.ops and isinstance(x.spec, OVER[over])]
+        for kernel, fills in product(folds, (False, True)[: 1 + (over == "grouped")]):
+            self._add(Kernel(kernel.spec, kernel.dtype, kernel.stored, target=kernel.target, over=over, fills=fills))
 
     def add_gradients(self) -> None:
         """Of each op, for the dtypes and targets that it has kernels for."""
@@ -207,4 +212,4 @@ class Selection:
         return [*self._specs.catalog, *catalog.casts(), INDICES]
 
     def _program(self, kernel: Kernel) -> Any:
-        return program_of(self._specs.catalog, kernel.spec, kernel.dtype, kernel.stored)
+        return program_for(self._specs.catalog, kernel)

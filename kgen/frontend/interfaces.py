@@ -155,6 +155,8 @@ def _obstacle(call: Call, recording: Recording) -> str:
     if recording.obstacle:
         return recording.obstacle
     (step,) = recording.steps
+    if step.kernel.over:
+        return f"it has a {step.kernel.over} fold"
     for buffer, placement in step.inputs:
         if placement != natural(buffer.dims):
             return f"it moves the axes of {buffer.name}"

@@ -178,7 +178,10 @@ class Backward:
     def _scan(self, program: FoldProgram, parts: Sequence[Tensor], *, exclusive: bool) -> list[Tensor]:
         """Against the fold's own direction."""
         own, args = self._op, [*parts, *self._args[len(self._inputs) :]]
-        dims, axes = self._symbols.broadcast([x.dims for x in args]), own.axes if len(self._axes) < 2 else frozenset([-1])
+        dims, axes = (
+            self._symbols.broadcast([x.dims for x in args]),
+            own.axes if len(self._axes) < 2 else frozenset([-1]),
+        )
         op = tensor.Fold(program, dims, axes, True, exclusive, not own.reverse, over=own.over, size=own.size)
         return tensor.folded(op, args, keepdims=True)
 

@@ -32,4 +32,6 @@ class Grouped(Backward):
 
     def _is_last(self) -> Tensor:
         ones = terms.constant(self._symbols, 1, INT64)
-        return formula("later == 0", later=self._scan(numpy_folds.program_named("cumsum", INT64), [ones], exclusive=True)[0])
+        return formula(
+            "later == 0", later=self._scan(numpy_folds.program_named("cumsum", INT64), [ones], exclusive=True)[0]
+        )

@@ -1,5 +1,6 @@
 """The C library gives Python's numbers, or an error status."""
 
+import ctypes
 import re
 
 import ml_dtypes
@@ -8,6 +9,7 @@ import pytest
 from c_library import ALL_AXES, BAD_ARGUMENT, BAD_INDEX, BAD_SHAPE, NO_KERNEL, OK, build_quickly, call, generate
 from samples import ROOT, assert_same
 
+import kgen
 from kgen import ops
 
 FUNCTIONS = """
@@ -154,3 +156,31 @@ def test_incr_of_16_bit_floats_gives_pythons_bits(library, shape, picked, batche
     expected = getattr(ops, name)(data.copy(), value, indices)
     assert call(library[f"kgen_{name}_{dtype.name}"], data, value, indices) == OK
     assert_same(data, expected)
+
+
+def test_windows_and_groups(tmp_path):
+    flags = ["--ops=max", "--dtypes=int32", "--rolling", "--grouped", "--add=cumsum_int32_grouped"]
+    library = build_quickly(generate(tmp_path / "package", *flags), tmp_path / "library.so")
+    x, labels, size = np.arange(3000, dtype=np.int32).reshape(3, -1) % 77, np.arange(1000) % 4 - 1, ctypes.c_int64
+    out, peaks, fill = np.zeros_like(x), np.zeros((3, 4), np.int32), np.array(-5, np.int32)
+    for status, window, axis, target in (
+        (BAD_ARGUMENT, 0, 1, out),
+        (BAD_ARGUMENT, 2, 2, out),
+        (BAD_SHAPE, 2, 1, peaks),
+    ):
+        assert call(library.kgen_max_int32_rolling, x, size(window), axis, target, None) == status
+    for status, given in ((BAD_SHAPE, labels), (BAD_SHAPE, labels[1:]), (BAD_INDEX, labels - 1)):
+        assert call(library.kgen_max_int32_grouped, x, given, size(4), 1, peaks, None) == status
+    assert not out.any()
+    assert not peaks.any()
+
+    assert call(library.kgen_max_int32_rolling, x, size(9), -1, out, None) == OK
+    assert_same(out, kgen.rolling(ops.max, x, window=9))
+    assert call(library.kgen_max_int32_grouped_fills, x.T, fill, labels, size(4), 0, peaks.T, None) == OK
+    assert_same(peaks, kgen.grouped(ops.max, x, labels=labels, size=4, axis=1, fill=-5))
+    workspace = (ctypes.c_size_t * 2)()
+    for _ in range(2):  # the first call learns the size
+        assert call(library.kgen_cumsum_int32_grouped, x, labels, size(3), 1, out, workspace) == OK
+        memory = ctypes.create_string_buffer(workspace[1])
+        workspace[0] = ctypes.addressof(memory)
+    assert_same(out, kgen.grouped(ops.cumsum, x, labels=labels, axis=1).astype(np.int32))

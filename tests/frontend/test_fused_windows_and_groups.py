@@ -66,7 +66,11 @@ def chained(x, labels):
 
 
 def histogram(x, labels):
-    return np.bincount((np.abs(x[0]) * 3).astype(int)), np.bincount(labels, x[1] ** 2, 9), np.bincount(labels, minlength=2)
+    return (
+        np.bincount((np.abs(x[0]) * 3).astype(int)),
+        np.bincount(labels, x[1] ** 2, 9),
+        np.bincount(labels, minlength=2),
+    )
 
 
 @pytest.mark.parametrize("function", [centred, running, peaks, chained, histogram])

@@ -35,7 +35,9 @@ def on_target(targeted):
 @pytest.mark.parametrize("name", ["sum", "mean", "max", "min", "var", "logsumexp", "nanmax", "prod"])
 def test_windows(on_target, name):
     for window in (4, 1, 20):
-        assert_slopes(lambda x, w=window: kgen.rolling(getattr(ops, name), x, window=w), draw(2, 11), on_target=on_target)
+        assert_slopes(
+            lambda x, w=window: kgen.rolling(getattr(ops, name), x, window=w), draw(2, 11), on_target=on_target
+        )
 
 
 @pytest.mark.sampled
@@ -84,7 +86,9 @@ def test_second_order(name):
 
 
 def test_sequential_windows_that_use_index_are_refused():
-    ramp = kgen.load(kgen.Reduce(name="ramp", dtypes="float64", args="x", init=0, read="x * index", apply="a / 2 + b")).ramp
+    ramp = kgen.load(
+        kgen.Reduce(name="ramp", dtypes="float64", args="x", init=0, read="x * index", apply="a / 2 + b")
+    ).ramp
     with pytest.raises(kgen.TraceError, match=r"ramp folds each window on its own.*pass the positions"):
         kgen.grad(lambda x: kgen.rolling(ramp, x, window=3).sum())(draw(9))
 
@@ -92,6 +96,8 @@ def test_sequential_windows_that_use_index_are_refused():
 def test_tensors():
     torch = pytest.importorskip("torch")
     x, labels = torch.tensor(draw(11), requires_grad=True), torch.tensor(LABELS + 1)
-    ours = kgen.rolling(ops.mean, x, window=4)[3:].square().sum() + kgen.grouped(ops.sum, x, labels=labels).square().sum()
+    ours = (
+        kgen.rolling(ops.mean, x, window=4)[3:].square().sum() + kgen.grouped(ops.sum, x, labels=labels).square().sum()
+    )
     theirs = x.unfold(0, 4, 1).mean(1).square().sum() + x.new_zeros(5).index_add(0, labels, x).square().sum()
     torch.testing.assert_close(*(torch.autograd.grad(each, x) for each in (ours, theirs)))

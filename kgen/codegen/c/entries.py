@@ -9,7 +9,7 @@ from kgen.codegen.c.sequences import Launches, sequence_of
 from kgen.ir.dtypes import BOOL, DType
 from kgen.schedule.composite import unused
 from kgen.schedule.forms import Backward, Form, Interface
-from kgen.schedule.kernels import Kernel
+from kgen.schedule.kernels import Kernel, program_for
 from kgen.spec.catalog import Catalog
 from kgen.spec.model import Computation, Elemwise, Mesh, Scan
 from kgen.spec.programs import program_of
@@ -54,9 +54,10 @@ def of_op(catalog: Catalog, kernels: Sequence[Kernel], prefix: str) -> list[Entr
     """One for each dtype, which chooses among that dtype's kernels."""
     siblings: dict[str, list[Kernel]] = {}
     for kernel in kernels:
-        siblings.setdefault(f"{prefix}_{Kernel(kernel.spec, kernel.dtype, kernel.stored).name}", []).append(kernel)
+        plain = kernel._replace(exclusive=False, reverse=False, shape=None, long=False)
+        siblings.setdefault(f"{prefix}_{plain.name}", []).append(kernel)
     make = _computing if isinstance(kernels[0].spec, Computation) else _moving
-    return [make(catalog, name, each) for name, each in siblings.items()]
+    return [(_over if each[0].over else make)(catalog, name, each) for name, each in siblings.items()]
 
 
 def of_fused(
@@ -108,6 +109,19 @@ def _computing(catalog: Catalog, name: str, kernels: Sequence[Kernel]) -> Entry:
         call = f"kgen_call_fold(choices, {_bool(refuses_empty)}, operands, axis, {flags}, workspace)"
     parameters = [*_declared(inputs, "const "), *options, *_declared(outputs), "kgen_workspace *workspace"]
     return Entry(name, kind, inputs, outputs, choices, parameters, call)
+
+
+def _over(catalog: Catalog, name: str, kernels: Sequence[Kernel]) -> Entry:
+    """A rolling or a grouped fold."""
+    (kernel,), program, choice = kernels, program_for(catalog, kernels[0]), _choice(kernels[0])
+    operands = _parameters((label, dtype) for label, _, dtype in names.numbered(program))
+    inputs, outputs = operands[: len(program.inputs)], operands[len(program.inputs) :]
+    size = unused("window" if kernel.over == "rolling" else "size", [x.name for x in operands])
+    refuses_empty = getattr(kernel.spec, "empty", "") == "error" and not kernel.fills
+    own = [str(len(outputs) * kernel.fills), _bool(refuses_empty)] * (kernel.over == "grouped")
+    call = f"kgen_call_{kernel.over}({', '.join([f'&{choice.descriptor}', *own, 'operands', size])}, axis, workspace)"
+    parameters = [*_declared(inputs, "const "), f"int64_t {size}", "int axis", *_declared(outputs)]
+    return Entry(name, kernel.over, inputs, outputs, [choice], [*parameters, "kgen_workspace *workspace"], call)
 
 
 def _moving(_: Catalog, name: str, kernels: Sequence[Kernel]) -> Entry:

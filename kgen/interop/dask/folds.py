@@ -44,32 +44,32 @@ def _in_order(job: Job, inputs: Sequence[Any]) -> Sequence[Any]:
 
 
 def _reduce(job: Job, inputs: Sequence[Any]) -> list[Any]:
-    op, (first, count), kept = job.op, _positions(job, inputs[0]), _kept(job, inputs[0])
+    op, (first, count), chunks = job.op, positions(job, inputs[0]), kept(job, inputs[0])
     given = [*_needed(job, first, count), *inputs]
     if job.program.sequential:
         axis = _outer(job, inputs[0])
-        states = _part(blocks.chained(op, partial(_resume, job), _init(job), given, axis, False, kept), axis, -1, None)
+        states = part(blocks.chained(op, partial(_resume, job), init(job), given, axis, False, chunks), axis, -1, None)
     else:
-        states = blocks.each(op, partial(_fold_block, job), given, kept, job.record)
+        states = blocks.each(op, partial(_fold_block, job), given, chunks, job.record)
     while any(states.numblocks[axis] > 1 for axis in job.axes):
         states = states.rechunk(dict.fromkeys(job.axes, FAN_IN))
-        states = blocks.each(op, partial(_join, job), [states], _kept(job, states), job.record)
+        states = blocks.each(op, partial(_join, job), [states], kept(job, states), job.record)
     return blocks.mapped(op, partial(_write_total, job), [count, states], states.chunks, job.results)
 
 
 def _scan(job: Job, inputs: Sequence[Any]) -> list[Any]:
     """Each block goes on from the very state that the one before it ended in, so a rising sum never falls."""
     op, (axis,), chunks = job.op, job.axes, inputs[0].chunks
-    first, count = _positions(job, inputs[0])
+    first, count = positions(job, inputs[0])
     given = [*_needed(job, first, count), *inputs]
-    chained = partial(blocks.chained, op, axis=axis, reverse=job.reverse, kept=_kept(job, inputs[0]))
+    chained = partial(blocks.chained, op, axis=axis, reverse=job.reverse, kept=kept(job, inputs[0]))
     others = (1, None) if job.reverse else (None, -1)
     if job.program.sequential:
-        before = _part(chained(partial(_resume, job), _init(job), given), axis, *others)
+        before = part(chained(partial(_resume, job), init(job), given), axis, *others)
         own = blocks.each(op, partial(_scan_block, job), [before, *given], chunks, job.record)
     else:
         own = blocks.each(op, partial(_scan_block, job, None), given, chunks, job.record)
-        before = _part(chained(partial(_advance, job), _init(job), [own]), axis, *others)
+        before = part(chained(partial(_advance, job), init(job), [own]), axis, *others)
     given = [before, own, *_needed(job, first, count, writing=True), *inputs]
     return blocks.mapped(op, partial(_write_block, job), given, chunks, job.results)
 
@@ -78,16 +78,20 @@ def _outer(job: Job, x: Any) -> int:
     return next((axis for axis in job.axes if x.shape[axis] != 1), job.axes[0])
 
 
-def _kept(job: Job, x: Any) -> list[blocks.Sizes]:
+def kept(job: Job, x: Any) -> list[blocks.Sizes]:
     """The chunks of an array with one state for each block."""
     return [(1,) * len(sizes) if axis in job.axes else sizes for axis, sizes in enumerate(x.chunks)]
 
 
-def _part(x: Any, axis: int, start: int | None, stop: int | None) -> Any:
+def part(x: Any, axis: int, start: int | None, stop: int | None) -> Any:
     return x.blocks[(*[slice(None)] * axis, slice(start, stop))]
 
 
-def _positions(job: Job, x: Any) -> tuple[Any, Any]:
+def last(block: Any, axis: int, count: int) -> Any:
+    return block[(*[slice(None)] * axis, slice(block.shape[axis] - count, None))]
+
+
+def positions(job: Job, x: Any) -> tuple[Any, Any]:
     """The `index` of each block's first element, and `count`."""
     chunks = [(1,) * (len(sizes) if axis in job.axes else 1) for axis, sizes in enumerate(x.chunks)]
     if math.isnan(sum(x.shape[axis] for axis in job.axes)):
@@ -113,8 +117,8 @@ def _length(axes: Sequence[int], block: Any) -> Any:
     return np.full([1] * block.ndim, math.prod(block.shape[axis] for axis in axes), np.int64)
 
 
-def _init(job: Job) -> Any:
-    return _packed(job, [field.value for field in Folder(job.program, job.carried).init(()).values()])
+def init(job: Job) -> Any:
+    return packed(job, [field.value for field in Folder(job.program, job.carried).init(()).values()])
 
 
 def _visited(job: Job, first: Any, count: Any, *inputs: Any) -> list[Any]:
@@ -125,59 +129,59 @@ def _visited(job: Job, first: Any, count: Any, *inputs: Any) -> list[Any]:
 
 
 def _fold_block(job: Job, *given: Any) -> Any:
-    return _packed(job, steps.folded(job, False, *given))
+    return packed(job, steps.folded(job, False, *given))
 
 
 def _join(job: Job, states: Any) -> Any:
-    return _packed(job, steps.joined(job, *_fields(states)))
+    return packed(job, steps.joined(job, *fields(states)))
 
 
 def _resume(job: Job, before: Any, *given: Any) -> Any:
     if not given[2].size:
         return _spread(job, before, given[2])
-    return _packed(job, steps.folded(job, False, *_visited(job, *given), *_fields(before)))
+    return packed(job, steps.folded(job, False, *_visited(job, *given), *fields(before)))
 
 
 def _scan_block(job: Job, before: Any, *given: Any) -> list[Any]:
     """The fields of the state after each element, in the order of the visit."""
-    own: list[Any] = steps.folded(job, True, *_visited(job, *given), *([] if before is None else _fields(before)))
+    own: list[Any] = steps.folded(job, True, *_visited(job, *given), *([] if before is None else fields(before)))
     return own
 
 
 def _advance(job: Job, before: Any, own: Sequence[Any]) -> Any:
     if not own[0].size:
         return _spread(job, before, own[0])
-    return _packed(job, steps.applied(job, *_fields(before), *(x.take([-1], job.axes[0]) for x in own)))
+    return packed(job, steps.applied(job, *fields(before), *(x.take([-1], job.axes[0]) for x in own)))
 
 
 def _write_total(job: Job, count: Any, states: Any) -> Any:
     if job.needs_elements and not count.item():
         raise ValueError(f"{job.op}: the axis is empty, so there is no result")
-    return steps.written(job, count, *_fields(states))
+    return steps.written(job, count, *fields(states))
 
 
 def _write_block(job: Job, before: Any, own: Sequence[Any], first: Any, count: Any, *inputs: Any) -> Any:
     (axis,), lead, goes_on = job.axes, inputs[0], not job.program.sequential
     if job.exclusive:
-        starts = _fields(_spread(job, _init(job) if goes_on else before, lead))
+        starts = fields(_spread(job, init(job) if goes_on else before, lead))
         joined = (np.concatenate(pair, axis, dtype=pair[1].dtype) for pair in zip(starts, own, strict=True))
         own = [x[(*[slice(None)] * axis, slice(-1))] for x in joined]
-    fields = [*(_fields(before) if goes_on else ()), *(np.flip(x, axis) if job.reverse else x for x in own)]
+    states = [*(fields(before) if goes_on else ()), *(np.flip(x, axis) if job.reverse else x for x in own)]
     if job.write.uses("index"):
         first = first + np.arange(lead.shape[axis]).reshape(-1, *[1] * (lead.ndim - axis - 1))
-    return steps.scanned(job, first, count, *inputs, *fields)
+    return steps.scanned(job, first, count, *inputs, *states)
 
 
 def _spread(job: Job, state: Any, block: Any) -> Any:
     return np.broadcast_to(state, [1 if axis in job.axes else extent for axis, extent in enumerate(block.shape)])
 
 
-def _fields(states: Any) -> list[Any]:
+def fields(states: Any) -> list[Any]:
     return [states[name] for name in states.dtype.names]
 
 
-def _packed(job: Job, fields: Sequence[Any]) -> Any:
-    states = np.empty(np.shape(fields[0]), job.record)
-    for name, field in zip(job.carried, fields, strict=True):
+def packed(job: Job, values: Sequence[Any]) -> Any:
+    states = np.empty(np.shape(values[0]), job.record)
+    for name, field in zip(job.carried, values, strict=False):
         states[name] = field
     return states

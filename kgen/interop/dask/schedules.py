@@ -6,7 +6,7 @@ from typing import Any
 
 import dask.array as da
 
-from kgen.interop.dask import blocks, extents, folds, rows, steps
+from kgen.interop.dask import blocks, extents, folds, groups, rows, steps, windows
 from kgen.ir.symbols import Dims, shape_of
 from kgen.runtime.views import UNUSED
 from kgen.schedule.buffers import Buffer, Load, Output, Schedule, Step, axes_of
@@ -34,8 +34,11 @@ class Run:
         elif isinstance(step.kernel.spec, Elemwise):
             job = steps.job_of(self._op, step)
             results = blocks.mapped(self._op, partial(steps.mapped, job), inputs, inputs[0].chunks, job.results)
+        elif (job := steps.job_of(self._op, step)).is_grouped:
+            numbers = [x for x, name in zip(given, job.program.inputs, strict=False) if name in job.numbers]
+            results = groups.fold(job, inputs, numbers)
         else:
-            results = folds.fold(steps.job_of(self._op, step), inputs)
+            results = (windows if job.over else folds).fold(job, inputs)
         for output, result in zip(step.outputs, results, strict=True):
             self._made[output.buffer] = self._stored(output, result)
 

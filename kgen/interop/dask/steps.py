@@ -9,7 +9,7 @@ import numpy as np
 
 from kgen.function import Function as Dispatcher
 from kgen.ir import tensor
-from kgen.ir.dtypes import FLOAT64, INT64, DType
+from kgen.ir.dtypes import BOOL, FLOAT64, INT64, DType
 from kgen.ir.scalar import Function, Graph, Node
 from kgen.ir.symbols import Symbols
 from kgen.ir.tensor import Input, Numbering, Tensor
@@ -38,25 +38,40 @@ class Job:
     exclusive: bool
     reverse: bool
     needs_elements: bool
+    over: str
+    size: int
     program: Any = field(compare=False, repr=False)
 
     def __dask_tokenize__(self) -> str:
         return repr(self)
 
     @property
+    def is_grouped(self) -> bool:
+        return self.over == "grouped"
+
+    @property
+    def numbers(self) -> dict[str, DType]:
+        """The inputs that a reduction's results read."""
+        return {name: dtype for name, dtype in self.program.inputs.items() if self.write.uses(name)}
+
+    @property
     def results(self) -> list[np.dtype]:
         return [dtype.numpy for dtype in self.program.outputs.values()]
 
     @property
+    def _keeps_errors(self) -> bool:
+        return self.scans and self.program.is_float_sum and not self.over
+
+    @property
     def held(self) -> State:
         """The state that a kernel on the whole array would write from."""
-        state: State = self.program.state if self.scans and self.program.is_float_sum else self.program.carried_state
+        state: State = self.program.state if self._keeps_errors else self.program.carried_state
         return state
 
     @property
     def carried(self) -> State:
         """The state between blocks. A scan's sums would gather an error at each block in anything narrower."""
-        sums = self.program.float_sums if self.scans and self.program.is_float_sum else ()
+        sums = self.program.float_sums if self._keeps_errors else ()
         return {**self.held, **dict.fromkeys(sums, FLOAT64)}
 
     @property
@@ -72,10 +87,13 @@ class Job:
 def job_of(op: str, step: Step) -> Job:
     kernel, spec = step.kernel, step.kernel.spec
     assert isinstance(spec, Computation)
-    if isinstance(spec, Fold) and len(step.inputs) + 2 * len(spec.program.state) + 3 > MAX_OPERANDS:
+    if (
+        isinstance(spec, Fold)
+        and len(step.inputs) + 2 * len(spec.program.state) + 3 + 2 * bool(kernel.over) > MAX_OPERANDS
+    ):
         raise TypeError(f"{op}: a fold with so many fields and operands cannot take a Dask array; compute it first")
     axes = tuple(sorted(axis + len(step.dims) for axis in step.axes))
-    flags = isinstance(spec, Scan), kernel.exclusive, kernel.reverse, step.needs_elements
+    flags = isinstance(spec, Scan), kernel.exclusive, kernel.reverse, step.needs_elements, kernel.over, step.size
     return Job(op, spec.name, axes, *flags, spec.program)
 
 
@@ -84,8 +102,11 @@ def mapped(job: Job, *inputs: Any) -> Any:
 
 
 def folded(job: Job, scans: bool, first: Any, count: Any, *blocks: Any) -> Any:
-    """The state of a block, or with `scans` that at each element. Fields after the inputs are a state to go on from."""
-    return _part(_folded, job, scans, len(blocks) > len(job.program.inputs))(first, count, *blocks)
+    """The state of a block, or with `scans` that at each element. Fields after the inputs are a state to go on from.
+
+    A grouped fold has labels last, and before that state whether each element is its group's first.
+    """
+    return _part(_folded, job, scans, len(blocks) > len(job.program.inputs) + job.is_grouped)(first, count, *blocks)
 
 
 def joined(job: Job, *fields: Any) -> Any:
@@ -98,6 +119,7 @@ def applied(job: Job, *fields: Any) -> Any:
 
 
 def written(job: Job, count: Any, *fields: Any) -> Any:
+    """The job's `numbers` come before the fields."""
     return _part(_written, job)(count, *fields)
 
 
@@ -135,9 +157,11 @@ class _Part(Dispatcher):
         reading = _Reading(program, self.inputs, Function(elements, {}), self._job.held)
 
         def build(parts: Sequence[Tensor]) -> list[Tensor]:
-            dims = parts[0].symbols.broadcast([x.dims for x in parts])
-            axes = frozenset(axis - len(dims) for axis in self._job.axes)
-            made = tensor.folded(tensor.Fold(reading, dims, axes, scans, raw=True), parts, keepdims=True)
+            job, symbols = self._job, parts[0].symbols
+            dims, size = symbols.broadcast([x.dims for x in parts]), job.size + job.is_grouped
+            kept = symbols.fixed([size]) if job.is_grouped else (dims[job.axes[0]] if job.over else None,)
+            op = tensor.Fold(reading, dims, frozenset(axis - len(dims) for axis in job.axes), scans, raw=True)
+            made = tensor.folded(op._replace(over=job.over, size=size, kept=kept), parts, keepdims=True)
             return [x.cast(x.dtype.working) for x in made]
 
         self._build = build
@@ -185,11 +209,13 @@ def _mapped(part: _Part, job: Job) -> None:
 def _folded(part: _Part, job: Job, scans: bool, goes_on: bool) -> None:
     program, graph, leaves = job.program, part.graph, part.take(_POSITIONS)
     position = graph.input("index", INT64)
+    if job.over == "rolling":  # which has a count of its own for each window
+        del leaves["count"]
     leaves["index"] = graph.call("-" if job.reverse else "+", leaves["index"], position)
     elements = part.adopt(program.read, leaves | part.take(program.inputs))
     if goes_on:
-        is_first, both = graph.call("==", position, graph.const(0)), part.apply(part.take(job.carried), elements)
-        program = Resumed(program)
+        is_first = part.take({"": BOOL})[""] if job.is_grouped else graph.call("==", position, graph.const(0))
+        program, both = Resumed(program), part.apply(part.take(job.carried), elements)
         elements = {name: graph.where(is_first, both[name], x) for name, x in elements.items()} | {
             program.flag: is_first
         }
@@ -205,13 +231,13 @@ def _applied(part: _Part, job: Job) -> None:
 
 
 def _written(part: _Part, job: Job) -> None:
-    leaves = part.take({"count": INT64}) | _side("a", part.take(job.held))
+    leaves = part.take({"count": INT64}) | part.take(job.numbers) | _side("a", part.take(job.held))
     part.map(part.adopt(job.write, leaves), job.program.outputs)
 
 
 def _scanned(part: _Part, job: Job) -> None:
     leaves = part.take(_POSITIONS) | part.take(job.program.inputs)
-    is_whole = job.program.sequential
+    is_whole = job.program.sequential or job.over
     state = part.take(job.held) if is_whole else part.apply(part.take(job.carried), part.take(job.carried))
     part.map(part.adopt(job.write, leaves | _side("a", state)), job.program.outputs)
 

@@ -84,7 +84,9 @@ def _group(call: _Call, found: labels.Sorted, groups: int, *, scans: bool) -> No
     tiers = [_Tier(0, call.length)]
     while tiers[-1].length > _GROUPED_CHUNK and not call.is_sequential:
         tiers.append(call.tier(tiers[-1].length // _GROUPED_CHUNK))
-    words = [[*found, groups, _GROUPED_CHUNK**k, *own, *above] for k, (own, above) in enumerate(pairwise([*tiers, _NONE]))]
+    words = [
+        [*found, groups, _GROUPED_CHUNK**k, *own, *above] for k, (own, above) in enumerate(pairwise([*tiers, _NONE]))
+    ]
     for above, own_words in zip(tiers[1:], words, strict=False):
         call.launch("chunks", above.length, own_words)
     for own, own_words in zip(reversed(tiers), reversed(words), strict=True):

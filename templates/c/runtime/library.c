@@ -197,6 +197,63 @@ kgen_status kgen_call_fused_fold(const kgen_choice *choices, bool refuses_empty,
     return status;
 }
 
+// Whether the first `inputs` arrays broadcast together, and the outputs have that shape but for `extent` along the axis.
+static bool suits_axis(const kgen_signature *signature, const kgen_array *arrays, int inputs, int axis, int64_t extent)
+{
+    int64_t shape[KGEN_MAX_AXES];
+    const kgen_array whole = {.ndim = kgen_common_shape(arrays, inputs, shape), .shape = shape};
+    bool suits = true;
+    for (int k = 0; k < inputs; k++)
+        suits &= kgen_broadcasts(&arrays[k], &whole, false);
+    shape[axis] = extent < 0 ? shape[axis] : extent;
+    for (int k = signature->inputs; k < signature->inputs + signature->outputs; k++)
+        suits &= has_shape(&arrays[k], whole.ndim, shape);
+    return suits;
+}
+
+kgen_status kgen_call_rolling(const kgen_rolling_kernel *kernel, const kgen_operand *operands, int64_t window, int axis,
+                              kgen_workspace *workspace)
+{
+    call_arrays call;
+    uint64_t axes;
+    const kgen_signature *signature = &kernel->signature;
+    if (!open_arrays(&call, signature, operands, kgen_only_asks(workspace)) || window < 1 || axis == KGEN_ALL_AXES
+        || !open_axis(&axes, call.array, signature->inputs, axis))
+        return KGEN_BAD_ARGUMENT;
+    if (!suits_axis(signature, call.array, signature->inputs, axis = __builtin_ctzll(axes), -1))
+        return KGEN_BAD_SHAPE;
+    start_asking(workspace);
+    KGEN_IN_DEFAULT_FLOAT_MODE;
+    return kgen_rolling(kernel, call.array, axis, window, workspace);
+}
+
+kgen_status kgen_call_grouped(const kgen_grouped_kernel *kernel, int fills, bool refuses_empty,
+                              const kgen_operand *operands, int64_t size, int axis, kgen_workspace *workspace)
+{
+    call_arrays call;
+    uint64_t axes;
+    const kgen_signature *signature = &kernel->signature;
+    const int inputs = signature->inputs - 1 - fills;
+    if (!open_arrays(&call, signature, operands, kgen_only_asks(workspace)) || size < 0 || axis == KGEN_ALL_AXES
+        || !open_axis(&axes, call.array, inputs, axis))
+        return KGEN_BAD_ARGUMENT;
+    int64_t shape[KGEN_MAX_AXES];
+    const int ndim = kgen_common_shape(call.array, inputs, shape);
+    kgen_array *labels = &call.array[signature->inputs - 1];
+    axis = __builtin_ctzll(axes);
+    bool suits = has_shape(labels, 1, &shape[axis]);
+    for (int k = inputs; k < inputs + fills; k++)
+        suits &= call.array[k].ndim == 0;
+    if (!suits || !suits_axis(signature, call.array, inputs, axis, kernel->rows.finish ? size : -1))
+        return KGEN_BAD_SHAPE;
+    for (int d = axis + 1; d < ndim; d++)
+        shape[d] = 1, call.strides[signature->inputs - 1][d - axis] = 0;
+    labels->ndim = ndim - axis, labels->shape = &shape[axis];
+    start_asking(workspace);
+    KGEN_IN_DEFAULT_FLOAT_MODE;
+    return kgen_grouped(kernel, call.array, axis, size, refuses_empty, workspace);
+}
+
 kgen_status kgen_call_sequence(const kgen_sequence *sequences, const kgen_operand *operands, int axis, int flags,
                                kgen_workspace *workspace)
 {

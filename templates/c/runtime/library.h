@@ -29,6 +29,11 @@ typedef struct {
 kgen_status kgen_call_map(const kgen_map_kernel *kernel, const kgen_operand *operands, kgen_workspace *workspace);
 kgen_status kgen_call_fold(const kgen_choice *choices, bool refuses_empty, const kgen_operand *operands, int axis,
                            int flags, kgen_workspace *workspace);
+kgen_status kgen_call_rolling(const kgen_rolling_kernel *kernel, const kgen_operand *operands, int64_t window, int axis,
+                              kgen_workspace *workspace);
+// The last input is the labels, and so many before that are single numbers.
+kgen_status kgen_call_grouped(const kgen_grouped_kernel *kernel, int fills, bool refuses_empty,
+                              const kgen_operand *operands, int64_t size, int axis, kgen_workspace *workspace);
 kgen_status kgen_call_diag(const kgen_diag_kernel *kernel, const kgen_operand *operands, int64_t k);
 kgen_status kgen_call_mesh(const kgen_mesh_kernel *kernel, const kgen_operand *operands, bool batched,
                            const kgen_indices *indices, int count);

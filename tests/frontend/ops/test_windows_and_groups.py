@@ -92,7 +92,9 @@ def assert_agrees(name, actual, x, compute):
         assert actual.dtype == (x.dtype if reference.is_float(x.dtype) else np.float64)
         rounded = expected.astype(actual.dtype).astype(np.float64)
     rtol = {2: 2.0**-7, 4: 1e-6, 8: 1e-12}[actual.itemsize]
-    atol = rtol * (np.abs(x.astype(np.float64)).max() if "mean" in name and x.dtype.kind in "iu" else name == "logsumexp")
+    atol = rtol * (
+        np.abs(x.astype(np.float64)).max() if "mean" in name and x.dtype.kind in "iu" else name == "logsumexp"
+    )
     np.testing.assert_allclose(actual.astype(np.float64), rounded, rtol, atol)
 
 
@@ -146,7 +148,9 @@ def test_each_fold_in_groups(grouped, name, dtype):
         x = x[:300] if "prod" in name or x.itemsize == 2 else x
         labels, size = labels_for(rng, x.shape[axis])
         labels, size = labels % 300 if size > 300 else labels, min(size, 333)
-        actual = grouped(getattr(builtin, name), disguise(rng, x), labels=disguise(rng, labels), size=size, axis=axis, fill=True)
+        actual = grouped(
+            getattr(builtin, name), disguise(rng, x), labels=disguise(rng, labels), size=size, axis=axis, fill=True
+        )
         assert_agrees(name, actual, x, partial(by_groups, name, labels=labels, size=size, axis=axis, fill=1))
 
 
@@ -223,7 +227,9 @@ def test_nothing_is_subtracted(rolling, grouped):
     assert rolling(builtin.std, 1e9 + np.array([0, 2, 2]), window=2).tolist() == [0, 1, 0]
     x = np.full(300_000, 0.1, np.float32)
     np.testing.assert_allclose(rolling(builtin.sum, x, window=100_000)[-1], 100_000 * np.float64(x[0]), 1e-6)
-    np.testing.assert_allclose(grouped(builtin.sum, x, labels=np.zeros(len(x), int), size=1), len(x) * np.float64(x[0]), 1e-6)
+    np.testing.assert_allclose(
+        grouped(builtin.sum, x, labels=np.zeros(len(x), int), size=1), len(x) * np.float64(x[0]), 1e-6
+    )
 
 
 def test_results_do_not_depend_on_threads():
