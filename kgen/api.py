@@ -11,7 +11,7 @@ from kgen.errors import shorten, unknown
 from kgen.locks import delays_forks
 from kgen.package import Package
 from kgen.runtime.arrays import dtype_of
-from kgen.runtime.library import Library, library_of
+from kgen.runtime.library import library_of
 from kgen.schedule.kernels import OVER, TARGETS
 from kgen.spec import loader
 
@@ -150,7 +150,7 @@ def source(op: Callable[..., Any], /, *args: Any, target: str = "c", **kwargs: A
     call = (_over(op.__name__, args[0], args[1:]) if package is None else package[op.__name__]).__self__
     operands = [*args[1:], *bound.kwargs.values()] if package is None else bound.arguments.values()
     kernel = call.kernel(*operands)
-    library: Library = call.library
     if target == "cuda":
-        kernel = library.on_device(kernel, list(map(dtype_of, call.memory(*operands))))
-    return library.sources(kernel)[kernel.path]
+        kernel = call.library.on_device(kernel, list(map(dtype_of, call.memory(*operands))))
+    texts: dict[str, str] = call.library.sources(kernel)
+    return texts[kernel.path]

@@ -21,14 +21,14 @@ class Grouped(Backward):
         return self._args[-1].cast(INT64)
 
     def _count(self, *, of_results: bool) -> Tensor:
-        counts = groups.counts(self._args[-1], *self._op.axes, self._op.size)
+        counts = groups.counts(self._args[-1], min(self._op.axes), self._op.size)
         return counts if of_results and not self._op.scans else self._spread(counts)
 
     def _spread(self, x: Tensor) -> Tensor:
-        return terms.taken(x, formula("maximum(labels, 0)", labels=self._labels), *self._op.axes)
+        return terms.taken(x, formula("maximum(labels, 0)", labels=self._labels), min(self._op.axes))
 
     def _total(self, x: Tensor) -> Tensor:
-        return groups.fold(terms.sum_of(x.dtype), [x], self._args[-1], *self._op.axes, self._op.size)[0]
+        return groups.fold(terms.sum_of(x.dtype), [x], self._args[-1], min(self._op.axes), self._op.size)[0]
 
     def _is_last(self) -> Tensor:
         ones = terms.constant(self._symbols, 1, INT64)

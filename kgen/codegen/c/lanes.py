@@ -76,10 +76,11 @@ class Operand(NamedTuple):
     size: int  # in memory
     memory: str  # the tag of its load and store functions
     lane: Lane
+    bits: str  # the tag of the unsigned integer of its size
 
 
 def operand(name: str, number: int, dtype: DType) -> Operand:
-    return Operand(name, number, dtype.size, memory_tag(dtype), lane_of(dtype))
+    return Operand(name, number, dtype.size, memory_tag(dtype), lane_of(dtype), f"u{8 * dtype.size}")
 
 
 NUMBERS = [Lane(dtype) for dtype in DTYPES.values() if dtype != BOOL and dtype.working == dtype]

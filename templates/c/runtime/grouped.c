@@ -33,8 +33,13 @@ typedef struct {
     kgen_axis storage[KGEN_MAX_AXES + 2];
 } grouping;
 
-static int64_t *counts_of(const grouping *g, int64_t chunk) { return (int64_t *)(g->counts + chunk * g->counts_bytes) + 1; }
+static int64_t *counts_of(const grouping *g, int64_t k) { return (int64_t *)(g->counts + k * g->counts_bytes) + 1; }
 static char *scratch_of(const grouping *g, int worker) { return g->scratch + worker * g->reading.scratch_bytes; }
+
+static void share_out(grouping *g, int64_t tasks, int threads, kgen_task_fn *run)
+{
+    kgen_parallel_forwards(tasks, (int)kgen_max(1, kgen_min(threads, tasks)), run, g);
+}
 
 // How many vectors of a table come before a group.
 static int64_t vectors_before(const grouping *g, const kgen_piece *slots, int64_t group)
@@ -45,7 +50,7 @@ static int64_t vectors_before(const grouping *g, const kgen_piece *slots, int64_
 
 // Fills in a tile of some slots, and of some labels or groups.
 static void fetch_groups(const grouping *g, const kgen_tiling *tiling, char *scratch, const kgen_piece *slots,
-                  const kgen_piece *part, kgen_group_tile *tile)
+                         const kgen_piece *part, kgen_group_tile *tile)
 {
     kgen_fetch(tiling, scratch, g->has_one_slot ? slots : part, g->has_one_slot ? part : slots, tile->run);
     for (int k = 0; k < g->kernel->signature.inputs; k++)
@@ -59,7 +64,7 @@ static void fetch_groups(const grouping *g, const kgen_tiling *tiling, char *scr
 }
 
 static void commit_groups(const grouping *g, const kgen_tiling *tiling, char *scratch, const kgen_piece *slots,
-                   const kgen_piece *part)
+                          const kgen_piece *part)
 {
     kgen_commit(tiling, scratch, g->has_one_slot ? slots : part, g->has_one_slot ? part : slots);
 }
@@ -70,7 +75,8 @@ static void write_groups(const grouping *g, char *scratch, const kgen_piece *slo
     kgen_piece groups;
     kgen_group_tile tile;
     kgen_find_piece(&g->groups, piece, &groups);
-    const int64_t first = vectors_before(g, slots, groups.first), end = vectors_before(g, slots, groups.first + groups.size);
+    const int64_t first = vectors_before(g, slots, groups.first);
+    const int64_t end = vectors_before(g, slots, groups.first + groups.size);
     char *states = table + first * g->kernel->state_bytes;
     for (int64_t chunk = 1; chunk < g->chunks; chunk++)
         g->kernel->merge(states, states + chunk * g->table_bytes, end - first);
@@ -82,7 +88,8 @@ static void write_groups(const grouping *g, char *scratch, const kgen_piece *slo
 static void fold_labels(void *context, int64_t task, int worker)
 {
     grouping *g = context;
-    char *scratch = scratch_of(g, worker), *table = g->shares_tables ? g->tables + task * g->table_bytes : scratch + g->own_table;
+    char *scratch = scratch_of(g, worker);
+    char *table = g->shares_tables ? g->tables + task * g->table_bytes : scratch + g->own_table;
     const int64_t chunk = task % g->chunks, pieces = g->range.size ? g->range.pieces : 0;
     kgen_piece slots, range;
     kgen_group_tile tile;
@@ -109,7 +116,8 @@ static void write_piece(void *context, int64_t task, int worker)
     const int64_t number = task / g->groups.pieces;
     kgen_piece slots;
     kgen_find_piece(&g->slots, number, &slots);
-    write_groups(g, scratch_of(g, worker), &slots, task % g->groups.pieces, g->tables + number * g->chunks * g->table_bytes);
+    char *table = g->tables + number * g->chunks * g->table_bytes;
+    write_groups(g, scratch_of(g, worker), &slots, task % g->groups.pieces, table);
 }
 
 static int64_t chunks_of(const grouping *g, int64_t slots, int64_t most)
@@ -125,7 +133,8 @@ static int64_t counted_chunks(const grouping *g) { return chunks_of(g, 1, PLENTY
 static void count_chunk(void *context, int64_t chunk, int worker)
 {
     grouping *g = context;
-    const int64_t n = g->range.size, chunks = counted_chunks(g), end = chunk + 1 < chunks ? n / chunks * (chunk + 1) : n;
+    const int64_t n = g->range.size, chunks = counted_chunks(g);
+    const int64_t end = chunk + 1 < chunks ? n / chunks * (chunk + 1) : n;
     int64_t *buffer = (int64_t *)(scratch_of(g, worker) + g->own_labels);
     memset(counts_of(g, chunk) - 1, 0, g->counts_bytes);
     if (!kgen_count_labels(&g->labels, n / chunks * chunk, end, counts_of(g, chunk), buffer))
@@ -136,7 +145,7 @@ static kgen_status count_groups(grouping *g, int threads, bool refuses_empty)
 {
     const int64_t chunks = counted_chunks(g);
     int64_t *counts = counts_of(g, 0);
-    kgen_parallel_forwards(chunks, chunks > 1 ? threads : 1, count_chunk, g);
+    share_out(g, chunks, threads, count_chunk);
     for (int64_t chunk = 1; chunk < chunks; chunk++)
         kgen_add_counts(counts, counts_of(g, chunk), g->labels.groups);
     counts[-1] = 0;
@@ -162,7 +171,8 @@ static void stage_numbers(const grouping *g, const kgen_array *arrays)
     memset(g->numbers, 0, signature->inputs * NUMBER_BYTES);
     for (int k = 0; k < signature->inputs - 1; k++)
         if (is_number(&arrays[k]))
-            kgen_pack(g->numbers + k * NUMBER_BYTES, arrays[k].data, &box, arrays[k].format, signature->itemsize[k], spare);
+            kgen_pack(g->numbers + k * NUMBER_BYTES, arrays[k].data, &box, arrays[k].format, signature->itemsize[k],
+                      spare);
 }
 
 static void plan_group_access(const grouping *g, kgen_tiling *tiling, const kgen_group *part, int64_t width)
@@ -178,16 +188,20 @@ static void plan_grouping(grouping *g, const kgen_array *arrays, int lead)
     const int lanes = signature->lanes, inputs = signature->inputs;
     const kgen_axis *columns = kgen_last_axis(&g->slots);
     const bool transposes = kgen_distance(g->range.axis, lead) <= kgen_distance(columns, lead);
-    const int64_t width = transposes ? TRANSPOSED_TABLE : kgen_min(WIDEST_TABLE, kgen_max(NARROWEST_TABLE, g->slots.size / 4));
+    const int64_t width = transposes ? TRANSPOSED_TABLE
+        : kgen_min(WIDEST_TABLE, kgen_max(NARROWEST_TABLE, g->slots.size / 4));
     kgen_cut(&g->slots, kgen_max(lanes, width), NARROWEST_TABLE);
     const int64_t padded = g->has_one_slot ? 1 : kgen_max(lanes, g->slots.largest);
-    const int64_t height = kgen_max(4, kgen_min(KGEN_MOST_LABELS / 2, kgen_elements_in(signature, GROUPED_TILE_BYTES) / padded));
+    const int64_t rows = kgen_elements_in(signature, GROUPED_TILE_BYTES) / padded;
+    const int64_t height = kgen_max(4, kgen_min(KGEN_MOST_LABELS / 2, rows));
     kgen_cut(&g->range, height, 0);
     kgen_cut(&g->groups, height, 0);
     g->groups.pieces *= g->variant.finish && g->groups.size;
-    g->chunks = g->kernel->merge ? chunks_of(g, g->slots.size, kgen_min(g->range.pieces, PLENTY_OF_TABLES / g->slots.pieces)) : 1;
+    const int64_t most_chunks = kgen_min(g->range.pieces, PLENTY_OF_TABLES / g->slots.pieces);
+    g->chunks = g->kernel->merge ? chunks_of(g, g->slots.size, most_chunks) : 1;
     g->shares_tables = g->variant.finish && g->slots.pieces < PLENTY_OF_TABLES;
-    g->table_bytes = kgen_round_up(vectors_before(g, &(kgen_piece){.size = g->slots.largest}, g->groups.size) * g->kernel->state_bytes, 64);
+    const int64_t vectors = vectors_before(g, &(kgen_piece){.size = g->slots.largest}, g->groups.size);
+    g->table_bytes = kgen_round_up(vectors * g->kernel->state_bytes, 64);
 
     g->writing = g->reading;
     g->writing.apart = UINT32_MAX >> (32 - inputs);
@@ -212,12 +226,15 @@ static kgen_status run_grouping(grouping *g, const kgen_array *arrays, bool refu
     const bool counts = g->kernel->needs_counts || refuses_empty || !g->variant.finish || g->has_no_slots;
     const int64_t tasks = g->has_no_slots ? 0 : g->slots.pieces * g->chunks, groups = g->labels.groups;
     const int64_t writes = g->shares_tables && tasks ? g->slots.pieces * g->groups.pieces : 0;
-    const double work = (signature->cost + 8.0) * (double)(g->range.size + groups) * (double)kgen_ceil_div(g->slots.size, signature->lanes);
-    const int64_t most_tasks = kgen_max(kgen_max(tasks, writes), g->shares_tables || counts ? counted_chunks(g) : 1);
-    const int threads = (kgen_only_asks(workspace) ? kgen_most_threads : kgen_threads_for)(g->variant.finish ? most_tasks : kgen_max(1, tasks), work);
+    const double vectors = (double)(g->range.size + groups) * (double)kgen_ceil_div(g->slots.size, signature->lanes);
+    const int64_t most_tasks = kgen_max(1, kgen_max(tasks, writes));
+    const double work = (signature->cost + 8) * vectors;
+    const int threads = (kgen_only_asks(workspace) ? kgen_most_threads : kgen_threads_for)(most_tasks, work);
     g->counts_bytes = kgen_round_up((1 + counts * groups + signature->lanes) * 8, 64);
-    const int64_t numbers_bytes = signature->inputs * NUMBER_BYTES, all_counts = g->counts_bytes * (counts ? counted_chunks(g) : 1);
-    g->scratch = kgen_take_scratch(&g->reading, threads, numbers_bytes + all_counts + g->shares_tables * tasks * g->table_bytes, workspace);
+    const int64_t numbers_bytes = signature->inputs * NUMBER_BYTES;
+    const int64_t all_counts = g->counts_bytes * (counts ? counted_chunks(g) : 1);
+    const int64_t shared_bytes = numbers_bytes + all_counts + g->shares_tables * tasks * g->table_bytes;
+    g->scratch = kgen_take_scratch(&g->reading, threads, shared_bytes, workspace);
     if (!g->scratch)
         return kgen_no_scratch(workspace);
     g->numbers = scratch_of(g, threads);
@@ -227,9 +244,9 @@ static kgen_status run_grouping(grouping *g, const kgen_array *arrays, bool refu
     stage_numbers(g, arrays);
     const kgen_status status = counts ? count_groups(g, threads, refuses_empty) : KGEN_OK;
     if (status == KGEN_OK)
-        kgen_parallel_forwards(tasks, tasks > 1 ? (int)kgen_min(threads, tasks) : 1, fold_labels, g);
+        share_out(g, tasks, threads, fold_labels);
     if (status == KGEN_OK && !g->has_bad_label)
-        kgen_parallel_forwards(writes, writes > 1 ? (int)kgen_min(threads, writes) : 1, write_piece, g);
+        share_out(g, writes, threads, write_piece);
     kgen_free_scratch(g->scratch, workspace);
     return g->has_bad_label ? KGEN_BAD_INDEX : status;
 }
@@ -264,7 +281,8 @@ kgen_status kgen_grouped(const kgen_grouped_kernel *kernel, const kgen_array *ar
         kgen_turn(g.range.axis, g.reading.operands, g.reading.data);
     g.labels = (kgen_labels){g.reading.data[last], g.range.axis->stride[last], groups, arrays[last].format};
     plan_grouping(&g, arrays, lead);
-    if (!g.has_one_slot && (kgen_lacks_transposer(&g.reading) || (g.variant.finish && kgen_lacks_transposer(&g.writing))))
+    if (!g.has_one_slot
+        && (kgen_lacks_transposer(&g.reading) || (g.variant.finish && kgen_lacks_transposer(&g.writing))))
         return KGEN_NO_TRANSPOSER;
     return run_grouping(&g, arrays, refuses_empty, workspace);
 }

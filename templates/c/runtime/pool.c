@@ -1,9 +1,11 @@
-#define _POSIX_C_SOURCE 200809L
+#define _DEFAULT_SOURCE
 #include "pool.h"
 
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
+#include <stdlib.h>
+#include <sys/mman.h>
 #include <time.h>
 
 #include "kgen/isa.h"
@@ -90,6 +92,17 @@ int kgen_threads_for(int64_t tasks, double work)
 {
     const int threads = kgen_most_threads(tasks, work);
     return threads > 1 && is_worth_waking(work) ? threads : 1;
+}
+
+void *kgen_allocate(size_t bytes)
+{
+    enum { PAGE = 64 << 10, HUGE_BYTES = 4 << 20 };  // a multiple of any page's size
+    char *memory = aligned_alloc(64, bytes);
+#ifdef MADV_HUGEPAGE
+    if (memory && bytes >= HUGE_BYTES)
+        madvise(memory + -(uintptr_t)memory % PAGE, bytes / PAGE * PAGE - PAGE, MADV_HUGEPAGE);
+#endif
+    return memory;
 }
 
 void kgen_wait_for(_Atomic int64_t *value, int64_t wanted)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdatomic.h>
+#include <stddef.h>
 #include <stdint.h>
 
 #include "kgen/linkage.h"
@@ -32,6 +33,9 @@ void kgen_parallel_for(int64_t tasks, int threads, kgen_task_fn *run, void *cont
 
 // Likewise, for tasks that each prefetch much of the next one's input, or that read more than the caches hold.
 void kgen_parallel_forwards(int64_t tasks, int threads, kgen_task_fn *run, void *context);
+
+// As aligned_alloc to a cache line. Much memory comes in huge pages, which take far fewer faults and lookups.
+void *kgen_allocate(size_t bytes);
 
 // Waits for a running task to set `value` to `wanted`.
 void kgen_wait_for(_Atomic int64_t *value, int64_t wanted);

@@ -5,10 +5,10 @@
 
 enum {
     PLENTY_OF_RINGS = 16,
-    ROLLING_TILE_BYTES = 16 << 10,
+    ROLLING_TILE_BYTES = 128 << 10,
+    STAGED_ROLLING_BYTES = 16 << 10,
     RING_BYTES = 256 << 10,   // it is to stay in the second cache level
     WIDEST_RING = 1024,            // slots of a tile that is taken in place
-    TRANSPOSED_RING = 16,    // and of one that is not: each is a stream for the prefetcher
     SHORTEST_SEGMENT = 256,
     WINDOWS_IN_A_SEGMENT = 8,  // so that leading in costs little
 };
@@ -20,9 +20,9 @@ typedef struct {
     kgen_group slots, range;
     int64_t window, lead_in;
     int64_t origin, spacing;  // the `index` at which the first segment starts, and how much later each other does
-    int64_t segment_slots;
+    int64_t segments, inner_slots;  // those that lie within one segment
     int64_t origins, ring;  // where these start in a worker's scratch
-    bool keeps;
+    bool keeps, spreads;
     int threads;
     char *scratch;
     kgen_axis storage[KGEN_MAX_AXES + 2];
@@ -36,6 +36,7 @@ static void slide_rows(const stretch *s, char *scratch, const kgen_piece *slots,
     tile.origins = (const int64_t *)(scratch + s->origins);
     tile.writes = first >= s->lead_in;
     tile.keeps = s->keeps;
+    tile.spread = s->spreads;
     for (kgen_piece rows = {.first = first}; rows.first < end; rows.first += rows.size) {
         tile.before = rows.first;
         tile.length = rows.size = rows.extent = kgen_min(s->range.step, end - rows.first);
@@ -56,35 +57,44 @@ static void slide_slots(void *context, int64_t task, int worker)
     kgen_piece slots;
     kgen_find_piece(&s->slots, task, &slots);
     for (int64_t k = 0; k < kgen_max(slots.size, s->kernel->signature.lanes); k++)
-        origins[k] = s->origin + (s->spacing ? (slots.first + k) / s->segment_slots * s->spacing : 0);
+        origins[k] = s->origin + (s->spacing ? (slots.first + k) / s->inner_slots % s->segments * s->spacing : 0);
     slide_rows(s, scratch, &slots, 0, s->lead_in);
     slide_rows(s, scratch, &slots, s->lead_in, s->range.size);
 }
 
+// Whether the lanes of a vector of slots lie apart in memory.
+static bool spreads(const stretch *s, int lead)
+{
+    const kgen_axis *columns = kgen_last_axis(&s->slots);
+    return columns->extent < s->kernel->signature.lanes
+        || kgen_distance(columns, lead) > kgen_distance(s->range.axis, lead);
+}
+
 // Of the pieces of slots.
-static int64_t width_of(const stretch *s, int lead)
+static int64_t width_of(const stretch *s)
 {
     const int lanes = s->kernel->signature.lanes;
-    const kgen_axis *columns = kgen_last_axis(&s->slots);
-    const bool is_in_place = columns->extent >= lanes && kgen_distance(columns, lead) < kgen_distance(s->range.axis, lead);
     const int64_t fitting = RING_BYTES / s->window / s->kernel->entry_bytes * lanes;
-    const int64_t line = kgen_elements_in(&s->kernel->signature, 256);
-    return kgen_max(lanes, is_in_place ? kgen_min(WIDEST_RING, kgen_max(line, fitting)) : kgen_min(TRANSPOSED_RING, 4 * fitting));
+    const int64_t lines = kgen_elements_in(&s->kernel->signature, 256);
+    if (s->spreads)  // each lane is then a stream for the prefetcher
+        return 2 * fitting > lanes ? 2 * lanes : lanes;
+    return kgen_max(lanes, kgen_min(WIDEST_RING, kgen_max(lines, fitting)));
 }
 
 // Where there are too few slots to fill a vector, even segments that are mostly lead-in gain.
 static int64_t segments_of(const stretch *s, int64_t width)
 {
     const int64_t windows = s->range.size - s->window + 1, lanes = s->kernel->signature.lanes;
-    const int64_t cheap = kgen_min(kgen_ceil_div(PLENTY_OF_RINGS * width, s->slots.size), windows / WINDOWS_IN_A_SEGMENT / s->window);
+    const int64_t wanted = kgen_ceil_div(PLENTY_OF_RINGS * width, s->slots.size);
+    const int64_t cheap = kgen_min(wanted, windows / WINDOWS_IN_A_SEGMENT / s->window);
     const int64_t filling = (windows > 4 * s->window ? 2 : windows > s->window) * lanes / s->slots.size;
     const int64_t segments = kgen_min(kgen_max(cheap, filling), windows / SHORTEST_SEGMENT);
     return kgen_max(1, segments >= lanes ? segments - segments % lanes : segments);
 }
 
 // Makes `s` that many segments of `whole`, which have `length` rows and start `spacing` apart from `first` on.
-static void cut_stretch(stretch *s, const stretch *whole, int64_t first, int64_t length, int64_t segments, int64_t spacing,
-                int64_t width)
+static void cut_stretch(stretch *s, const stretch *whole, int64_t first, int64_t length, int64_t segments,
+                        int64_t spacing, int64_t width)
 {
     const kgen_signature *signature = &whole->kernel->signature;
     const int way = whole->kernel->reverse ? -1 : 1;
@@ -97,21 +107,24 @@ static void cut_stretch(stretch *s, const stretch *whole, int64_t first, int64_t
     for (int k = 0; k < s->tiling.operands; k++)
         s->tiling.data[k] += first * s->range.axis->stride[k];
     if (segments > 1) {
-        kgen_axis *axis = --s->slots.axis;
+        kgen_axis *axis = s->spreads ? s->slots.axis + s->slots.ndim - (s->slots.size == 1) : --s->slots.axis;
         for (int k = 0; k < s->tiling.operands; k++)
             axis->stride[k] = spacing * s->range.axis->stride[k];
-        axis->extent = segments;
+        s->segments = axis->extent = segments;
+        s->inner_slots = s->spreads ? 1 : s->slots.size;
         s->spacing = way * spacing;
         s->slots.ndim += s->slots.size > 1;
         s->slots.size *= segments;
     }
 
-    kgen_cut(&s->slots, width, kgen_min(width, 4 * signature->lanes));
+    kgen_cut(&s->slots, width, signature->lanes);
     const int64_t vectors = kgen_ceil_div(s->slots.largest, signature->lanes);
-    kgen_cut(&s->range, kgen_max(4, kgen_elements_in(signature, ROLLING_TILE_BYTES) / (vectors * signature->lanes)), 0);
     s->tiling.rows = &s->range;
     s->tiling.along = &s->slots;
-    kgen_plan_access(&s->tiling, KGEN_OR_SPLAT, signature->lanes);
+    kgen_cut(&s->range, length, 0);
+    const bool stages = kgen_plan_access(&s->tiling, s->spreads ? KGEN_ANY_STEP : KGEN_OR_SPLAT, signature->lanes);
+    const int64_t elements = kgen_elements_in(signature, stages ? STAGED_ROLLING_BYTES : ROLLING_TILE_BYTES);
+    kgen_cut(&s->range, kgen_max(16, elements / (vectors * signature->lanes)), 0);
     const int64_t origins = kgen_round_up(vectors * signature->lanes * 8, 64);
     s->origins = kgen_plan_scratch(&s->tiling, origins + (3 + s->keeps * s->window) * vectors * s->kernel->entry_bytes);
     s->ring = s->origins + origins;
@@ -144,7 +157,8 @@ kgen_status kgen_rolling(const kgen_rolling_kernel *kernel, const kgen_array *ar
     if (!kgen_only_asks(workspace) && kgen_overlaps(signature, arrays, false))
         return KGEN_OVERLAP;
     int64_t shape[KGEN_MAX_AXES];
-    const int ndim = kgen_common_shape(arrays, signature->inputs, shape), lead = kgen_lead_of(arrays, signature->inputs);
+    const int ndim = kgen_common_shape(arrays, signature->inputs, shape);
+    const int lead = kgen_lead_of(arrays, signature->inputs);
     const int64_t length = shape[axis], skipped = length - arrays[signature->inputs].shape[axis];
     stretch whole, parts[2];
     whole.kernel = kernel;
@@ -156,7 +170,6 @@ kgen_status kgen_rolling(const kgen_rolling_kernel *kernel, const kgen_array *ar
     whole.lead_in = skipped;
     whole.origin = kernel->reverse ? length - 1 : 0;
     whole.spacing = 0;
-    whole.segment_slots = whole.slots.size;
     kgen_start_tiling(&whole.tiling, signature, arrays);
     kgen_follow(&whole.slots, lead, whole.tiling.data);
     kgen_merge(&whole.slots);
@@ -166,7 +179,8 @@ kgen_status kgen_rolling(const kgen_rolling_kernel *kernel, const kgen_array *ar
         whole.tiling.data[k] -= skipped * whole.range.axis->stride[k];
 
     // The head has the windows that are short, and the few that are left over from the segments.
-    const int64_t width = width_of(&whole, lead), segments = segments_of(&whole, width), lead_in = whole.window - 1;
+    whole.spreads = spreads(&whole, lead);
+    const int64_t width = width_of(&whole), segments = segments_of(&whole, width), lead_in = whole.window - 1;
     const int64_t spacing = segments > 1 ? (length - lead_in) / segments : 0, head = length - segments * spacing;
     int count = 0;
     if (head > skipped)

@@ -122,7 +122,7 @@ int kgen_plan_threads(const kgen_tiling *tiling, int64_t tasks, const kgen_works
 static char *allocate(size_t bytes, kgen_workspace *workspace)
 {
     if (!workspace)
-        return aligned_alloc(64, bytes);
+        return kgen_allocate(bytes);
     if (workspace->data && workspace->size >= bytes + 64)
         return (char *)workspace->data + -(uintptr_t)workspace->data % 64;
     if (!workspace->data)

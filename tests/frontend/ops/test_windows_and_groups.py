@@ -88,7 +88,8 @@ def assert_agrees(name, actual, x, compute):
     with np.errstate(all="ignore"):
         expected = compute(x.astype(np.float64) if reference.is_float(x.dtype) else x)
         if expected.dtype.kind != "f":
-            return assert_same(actual, expected)
+            assert_same(actual, expected)
+            return
         assert actual.dtype == (x.dtype if reference.is_float(x.dtype) else np.float64)
         rounded = expected.astype(actual.dtype).astype(np.float64)
     rtol = {2: 2.0**-7, 4: 1e-6, 8: 1e-12}[actual.itemsize]

@@ -131,6 +131,7 @@ typedef struct {
     const int64_t *origins;  // each slot's `index` in the first of those
     bool writes;             // else its rows only lead in to the first window
     bool keeps;              // its rows, for later windows
+    bool spread;             // steps may be any, and not only 0 and the element's size
 } kgen_window_tile;
 
 typedef struct {

@@ -4,6 +4,7 @@
 enum {
     KGEN_LABEL_BLOCK = LANES > 32 ? LANES : 32,  // elements that are read together, and may all be of one group
     KGEN_LABELS_AHEAD = 8,                       // how early a group's row of states is asked for
+    KGEN_CACHED_STATES = (256 << 10) * LANES / sizeof(state),  // those of more groups are asked for a block early
 };
 
 typedef struct {
@@ -20,9 +21,10 @@ KGEN_INLINE tile open_tile(const kgen_group_tile *given)
     return t;
 }
 
+KGEN_INLINE place at(const tile *t, int64_t row, int64_t column) { return (place){t->run, row, column, false}; }
 KGEN_INLINE bool is_label(const tile *t, int64_t label) { return (uint64_t)label + 1 <= (uint64_t)t->groups; }
 
-KGEN_INLINE element numbers_of(const tile *t) { return fetch(t->run, 0, 0, splat_positions(0)); }
+KGEN_INLINE element numbers_of(const tile *t) { return fetch(at(t, 0, 0), splat_positions(0)); }
 
 static void start(void *states, int64_t vectors)
 {
@@ -59,7 +61,7 @@ KGEN_INLINE positions counts_along(const tile *t, int64_t i)
 
 KGEN_INLINE element fetch_along(const tile *t, int64_t i)
 {
-    return fetch(t->run, 0, i, REVERSE ? t->first - i - lane_positions() : t->first + i + lane_positions());
+    return fetch(at(t, 0, i), REVERSE ? t->first - i - lane_positions() : t->first + i + lane_positions());
 }
 
 KGEN_INLINE bool are_alike(const int64_t *labels, int n)
@@ -72,39 +74,53 @@ KGEN_INLINE bool are_alike(const int64_t *labels, int n)
     return !differences;
 }
 
-// The n elements from i on. A run of one label stays in registers.
-KGEN_INLINE bool fold_block(const tile *t, state *table, int64_t i, int n, state *block)
+// Takes n elements of a block, from k on, that have one label.
+KGEN_INLINE bool take_run(const tile *t, state *table, int64_t label, state *block, unsigned k, unsigned n)
 {
-    const int64_t *labels = t->labels + i;
-    for (int k = 0; k < n; k += LANES)
-        block[k / LANES] = read(fetch_along(t, i + k), counts_along(t, i + k));
-    const int run = n == KGEN_LABEL_BLOCK && are_alike(labels, n) ? n : 1;
-    for (int k = 0; k < n; k += run) {
-        const int64_t label = labels[k];
-        if (!is_label(t, label))
-            return false;
-        state a = get(table, label + LANES);
-        for (int next = k; next < k + run; next++) {
-            const state written = advance(&a, get(block, next), label);
-            if (SCANS)
-                set(block, next, written);
-        }
-        set(table, label + LANES, a);
+    if (!is_label(t, label))
+        return false;
+    state a = get(table, label + LANES);
+    KGEN_UNROLL_SOME for (unsigned next = k; next < k + n; next++) {
+        const state written = advance(&a, get(block, next), label);
+        if (SCANS)
+            set(block, next, written);
     }
+    set(table, label + LANES, a);
     return true;
 }
 
+// The n elements from i on. A whole block of one label stays in registers.
+KGEN_INLINE bool fold_block(const tile *t, state *table, int64_t i, unsigned n, bool is_whole)
+{
+    const int64_t *labels = t->labels + i;
+    state block[KGEN_LABEL_BLOCK / LANES];
+    for (unsigned k = 0; k < n; k += LANES)
+        block[k / LANES] = read(fetch_along(t, i + k), counts_along(t, i + k));
+    if (is_whole && are_alike(labels, n)) {
+        if (!take_run(t, table, *labels, block, 0, n))
+            return false;
+    } else {
+        if (is_whole && t->groups > KGEN_CACHED_STATES && i + 2 * n <= t->length)
+            KGEN_UNROLL_SOME for (unsigned k = n; k < 2 * n; k++)
+                kgen_prefetch_ahead((const char *)table, (int64_t)(((uint64_t)labels[k] / LANES + 1) * sizeof(state)));
+        KGEN_UNROLL_SOME for (unsigned k = 0; k < n; k++)
+            if (!take_run(t, table, labels[k], block, k, 1))
+                return false;
+    }
+    for (unsigned k = 0; SCANS && k < n; k += LANES)
+        write(at(t, 0, i + k), fetch_along(t, i + k), block[k / LANES], counts_along(t, i + k));
+    return true;
+}
+
+// Odd elements come first, so that whole vectors overwrite what their store spills.
 static bool fold_elements(const kgen_group_tile *given, void *table)
 {
     const tile t = open_tile(given);
-    state block[KGEN_LABEL_BLOCK / LANES];
     for (int64_t i = 0, n; i < t.length; i += n) {
-        // Odd elements come first, so that whole vectors overwrite what their store spills.
         n = (t.length - i) % LANES ? t.length % LANES : kgen_min(KGEN_LABEL_BLOCK, t.length - i);
-        if (!(n == KGEN_LABEL_BLOCK ? fold_block(&t, table, i, KGEN_LABEL_BLOCK, block) : fold_block(&t, table, i, n, block)))
+        const bool is_whole = n == KGEN_LABEL_BLOCK;
+        if (is_whole ? !fold_block(&t, table, i, KGEN_LABEL_BLOCK, true) : !fold_block(&t, table, i, n, false))
             return false;
-        for (int k = 0; SCANS && k < n; k += LANES)
-            write(t.run, 0, i + k, fetch_along(&t, i + k), block[k / LANES], counts_along(&t, i + k));
     }
     return true;
 }
@@ -114,7 +130,7 @@ KGEN_RARE void finish_elements(const kgen_group_tile *given, const void *table)
     const tile t = open_tile(given);
     const state *states = (const state *)table + 1 + t.first / LANES;
     for (int64_t g = 0; g < t.length; g += LANES)
-        write(t.run, 0, g, numbers_of(&t), *states++, load_positions(t.counts + NEEDS_COUNTS * (t.first + g)));
+        write(at(&t, 0, g), numbers_of(&t), *states++, load_positions(t.counts + NEEDS_COUNTS * (t.first + g)));
 }
 
 // ---- Several slots: vectors go across them ----
@@ -131,11 +147,11 @@ static bool fold_rows(const kgen_group_tile *given, void *table)
         state *a = (state *)table + (label + 1) * vectors;
         for (int64_t v = 0; v < vectors; v++) {
             const int64_t slot = kgen_min(v * LANES, t.slots - LANES);
-            const element own = fetch(t.run, i, slot, splat_positions(REVERSE ? t.first - i : t.first + i));
+            const element own = fetch(at(&t, i, slot), splat_positions(REVERSE ? t.first - i : t.first + i));
             kgen_prefetch_ahead(table, (int64_t)((((uint64_t)coming + 1) * vectors + v) * sizeof(state)));
             const state written = advance(&a[v], read(own, count), label);
             if (SCANS)
-                write(t.run, i, slot, own, written, count);
+                write(at(&t, i, slot), own, written, count);
         }
     }
     return true;
@@ -149,6 +165,6 @@ KGEN_RARE void finish_rows(const kgen_group_tile *given, const void *table)
     for (int64_t g = 0; g < t.length; g++) {
         const positions count = splat_positions(t.counts[NEEDS_COUNTS * (t.first + g)]);
         for (int64_t v = 0; v < vectors; v++)
-            write(t.run, g, kgen_min(v * LANES, t.slots - LANES), numbers_of(&t), *states++, count);
+            write(at(&t, g, kgen_min(v * LANES, t.slots - LANES)), numbers_of(&t), *states++, count);
     }
 }

@@ -41,6 +41,7 @@
 #ifdef __clang__
 #define KGEN_AVX_GCC 0
 #define KGEN_UNROLL _Pragma("clang loop unroll(full)")
+#define KGEN_UNROLL_SOME _Pragma("clang loop unroll_count(4)")
 #define KGEN_INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
 #define KGEN_SOURCE "v"  // given the choice, Clang always spills an operand to memory
 #define KGEN_RESIZED "x"  // for an operand with %x or %t: from version 18, Clang misnames registers 16 to 31 there
@@ -48,6 +49,7 @@
 #else
 #define KGEN_AVX_GCC (KGEN_AVX && __GNUC__ >= 12)
 #define KGEN_UNROLL _Pragma("GCC unroll 64")
+#define KGEN_UNROLL_SOME _Pragma("GCC unroll 4")
 #define KGEN_INDEPENDENT _Pragma("GCC ivdep")
 #define KGEN_SOURCE "vm"
 #define KGEN_RESIZED "v"

@@ -5,6 +5,8 @@
 // used, and at a block's end they are folded from the last back. That is three `apply`s an element.
 #pragma once
 
+enum { KGEN_BAND = 8 };  // rows that one vector of slots takes in registers, before the next has its turn
+
 // A window is folded again from its elements if the op is sequential, or if it is short and `read` uses `count`.
 #define REFOLDS (SEQUENTIAL || READS_COUNT)
 
@@ -19,13 +21,21 @@ typedef struct {
     kgen_run run[INPUTS + OUTPUTS];
     int64_t slots, vectors, window;
     const int64_t *origins;
-    entry *prefix, *nothing, *ring;
+    bool keeps;
+    entry *prefix, *ring, *nothing;  // the last is the empty suffix, which follows the ring
 } sliding;
 
 KGEN_INLINE void fold_suffixes(const sliding *s)
 {
-    for (entry *e = s->ring + (s->window - 1) * s->vectors - 1; e >= s->ring + s->vectors; e--)
-        e->folded = apply(e->folded, e[s->vectors].folded);
+    for (int64_t end = s->window - 1, first; end > 1; end = first) {
+        first = kgen_max(1, end - KGEN_BAND);
+        for (int64_t v = 0; v < s->vectors; v++) {
+            entry *e = s->ring + end * s->vectors + v;
+            state later = e->folded;
+            for (int64_t j = end; j > first; j--)
+                e -= s->vectors, e->folded = later = apply(e->folded, later);
+        }
+    }
 }
 
 #if REFOLDS
@@ -39,51 +49,55 @@ KGEN_INLINE state refold(const sliding *s, int64_t v, int64_t last, int64_t coun
 }
 #endif
 
-// Row i of a tile, which is the visit's row `seen` and a block's row j.
-KGEN_INLINE void take_row(const sliding *s, int64_t i, int64_t seen, int64_t j, bool keeps, bool writes)
+// The n rows of a tile from i on, which are the visit's from `seen` and a block's from j.
+KGEN_INLINE void take_band(const sliding *s, int64_t i, int64_t n, int64_t seen, int64_t j, bool writes, bool spread)
 {
-    const int64_t count = kgen_min(seen + 1, s->window);
-    const entry *earlier = j == 0 ? s->nothing : s->prefix;
-    const entry *suffix = seen < s->window || j + 1 == s->window ? s->nothing : s->ring + (j + 1) * s->vectors;
-    entry *kept = s->ring + keeps * j * s->vectors;
+    const bool is_first = seen < s->window;
+    const int64_t kept_step = s->keeps * s->vectors, suffix_step = is_first ? 0 : s->vectors;
     for (int64_t v = 0; v < s->vectors; v++) {
         const int64_t slot = kgen_min(v * LANES, s->slots - LANES);
-        const element given = fetch(s->run, i, slot, load_positions(s->origins + slot) + (REVERSE ? -seen : seen));
-        state a = init();
-        if (!SEQUENTIAL) {
-            const state b = read(given, s->window), prefix = apply(earlier[v].folded, b);
-            s->prefix[v].folded = prefix;
-            kept[v].folded = b;
-            a = apply(suffix[v].folded, prefix);
-        }
+        entry *kept = s->ring + j * kept_step + v;
+        const entry *suffix = is_first ? s->nothing : kept + s->vectors;
+        state prefix = j ? s->prefix[v].folded : init();
+        for (int64_t k = 0; k < n; k++, kept += kept_step, suffix += suffix_step) {
+            const place at = {s->run, i + k, slot, spread};
+            const element given = fetch(at, load_positions(s->origins + slot) + (REVERSE ? -seen - k : seen + k));
+            const int64_t count = kgen_min(seen + k + 1, s->window);
+            state a = prefix;
+            if (!SEQUENTIAL) {
+                prefix = apply(prefix, kept->folded = read(given, s->window));
+                a = apply(suffix->folded, prefix);
+            }
 #if REFOLDS
-        kept[v].own = given;
-        if (writes && (SEQUENTIAL || count < s->window))
-            a = refold(s, v, j, count);
+            kept->own = given;
+            if (writes && (SEQUENTIAL || count < s->window))
+                a = refold(s, v, j + k, count);
 #endif
-        if (writes)
-            write(s->run, i, slot, given, a, count);
+            if (writes)
+                write(at, given, a, count);
+        }
+        s->prefix[v].folded = prefix;
     }
 }
 
 static void slide(const kgen_window_tile *t, void *ring)
 {
     const int64_t vectors = kgen_whole_vectors(t->slots) / LANES;
-    sliding s = {.slots = t->slots, .vectors = vectors, .window = t->window, .origins = t->origins, .prefix = ring};
-    s.nothing = s.prefix + vectors, s.ring = s.nothing + vectors;
+    sliding s = {.slots = t->slots, vectors, t->window, t->origins, t->keeps, ring, (entry *)ring + vectors};
+    s.nothing = s.ring + (s.keeps ? s.window : 1) * vectors;
     KGEN_UNROLL for (int k = 0; k < INPUTS + OUTPUTS; k++)
         s.run[k] = t->run[k];
-    for (int64_t v = 0; v < vectors && !SEQUENTIAL; v++)
+    for (int64_t v = 0; v < vectors; v++)
         s.nothing[v].folded = init();
 
-    const int64_t before = t->before, length = t->length;
-    const bool keeps = t->keeps, writes = t->writes;
-    for (int64_t i = 0, j = before % s.window; i < length; i++, j = j + 1 < s.window ? j + 1 : 0) {
-        if (j == 0 && before + i > 0 && !SEQUENTIAL)
+    for (int64_t i = 0, j = t->before % s.window, n; i < t->length; i += n, j = j + n < s.window ? j + n : 0) {
+        const int64_t seen = t->before + i;
+        n = kgen_min(KGEN_BAND, kgen_min(t->length - i, s.window - j));
+        if (j == 0 && seen > 0 && !SEQUENTIAL)
             fold_suffixes(&s);
-        if (writes)
-            take_row(&s, i, before + i, j, keeps, true);
+        if (t->spread)
+            take_band(&s, i, n, seen, j, t->writes, true);
         else
-            take_row(&s, i, before + i, j, keeps, false);
+            take_band(&s, i, n, seen, j, t->writes, false);
     }
 }

@@ -49,8 +49,10 @@ template <class Op> struct Member : Cursor<Op> {
             const state before = i > first && group != group_of(i - 1) ? Op::init() : a;
             if (call.own.states)
                 a = Op::apply(before, this->in(call.own, i));
+            else if (group < call.groups)
+                a = Op::apply(before, Op::read(this->at(position), position, count(group)));
             else
-                a = group < call.groups ? Op::apply(before, Op::read(this->at(position), position, count(group))) : before;
+                a = before;
             if (WRITES && call.own.states)
                 this->in(call.own, i) = a;
             else if (WRITES && Op::SCANS)
