@@ -1,7 +1,7 @@
 """Random programs of slices, writes, joins, gathers and loops, which must run as kernels alone and agree with NumPy.
 
 `python tests/array_programs.py FIRST LAST` runs those seeds, both included, and prints the ones that fail.
-With `--grad` after them, it checks their gradients.
+With `--grad` after them, it checks their gradients, and with `--c` their C functions.
 
 A program is written by running it: each statement is drawn for the shapes that the ones before it have left. Values
 are small whole numbers, so results are exact.
@@ -10,8 +10,11 @@ are small whole numbers, so results are exact.
 import functools
 import random
 import sys
+import tempfile
 import traceback
+from pathlib import Path
 
+import c_library
 import numpy as np
 from programs import compiled, indented
 from slopes import assert_slopes
@@ -252,9 +255,41 @@ def check_gradient(seed, on_target=lambda f: f):
             raise AssertionError(f"seed {seed}, of {writer.shape}\n{text}") from error
 
 
+def check_c_functions(seeds, folder):
+    """Gives the seeds that fail. On other shapes a C function must agree with NumPy too, or return an error."""
+    writers = {f"program{seed}": Writer(seed) for seed in seeds}
+    texts = [writer.program().replace("program(", f"{name}(", 1) for name, writer in writers.items()]
+    (script := folder / "random_programs.py").write_text("\n@kgen.fuse\n".join(["import kgen, numpy as np", *texts]))
+    calls = [f"--add={name}({', '.join([f'float64{list(x.shape)}'] * 2)})" for name, x in writers.items()]
+    library = c_library.build_quickly(c_library.generate(folder / "package", script, *calls), folder / "library.so")
+    exec("\n".join(texts), functions := {"np": np})
+    failed = []
+    for (name, writer), text in zip(writers.items(), texts, strict=True):
+        if not hasattr(library, symbol := f"kgen_{name}_float64"):
+            failed += [writer.seed] * ("reshape" not in text and "ravel" not in text)
+            continue
+        if "routine" not in (folder / f"package/c/api/{name}.c").read_text():  # it takes just its kernel's operands
+            continue
+        for more in (0, 1, 3):
+            shape = (writer.shape[0] + more * (writer.shape[0] > 1), *writer.shape[1:])
+            ours = list(np.random.default_rng(more).integers(0, 9, (2, *shape)).astype(float))
+            try:
+                expected = [*map(np.asarray, functions[name](*(theirs := [x.copy() for x in ours]))), *theirs]
+            except (ValueError, IndexError):
+                continue
+            outputs = [np.empty_like(x) for x in expected[:-2]]
+            status = c_library.call(library[symbol], *ours, *outputs, None)
+            is_right = status == c_library.OK and all(map(np.array_equal, [*outputs, *ours], expected))
+            failed += [writer.seed] * (not is_right and not (more and status == c_library.NO_KERNEL))
+    return failed
+
+
 def main(first, last):
     failed = []
-    for seed in range(first, last + 1):
+    if "--c" in sys.argv:
+        with tempfile.TemporaryDirectory() as folder:
+            failed = check_c_functions(range(first, last + 1), Path(folder))
+    for seed in range(first, last + 1) if "--c" not in sys.argv else ():
         try:
             check_gradient(seed) if "--grad" in sys.argv else run_case(kgen.fuse(strict=True), seed)
         except Exception:

@@ -29,7 +29,7 @@ class _Plan(NamedTuple):
     contents: package.Contents
     files: dict[str, str]
     extends: bool  # the package keeps what it has
-    remarks: list[str]  # on the fused calls that get no C function
+    remarks: list[str]  # on the fused calls that get no C function, or one for a single shape
 
 
 def add_commands(commands: Commands) -> None:
@@ -105,9 +105,9 @@ def _plan(options: argparse.Namespace, *, is_package: bool) -> _Plan:
     selection.add_gradients()
     if options.build and not options.only and not extends:
         selection.add_conversions()
-    interfaces, remarks = selection.c_functions()
+    interfaces, routines, remarks = selection.c_functions()
     prefix = options.prefix or _stored_prefix(output, stored)
-    contents = selection.contents(interfaces, prefix)
+    contents = selection.contents(interfaces, routines, prefix)
     if not contents.kernels:
         raise UsageError("there is nothing to generate: the specs hold no op with those dtypes")
     return _Plan(contents, package.package_files(contents), extends, remarks)

@@ -5,6 +5,7 @@ import os
 import sys
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import permutations, product
 from typing import Any
@@ -17,6 +18,7 @@ from kgen.codegen.package import Contents
 from kgen.errors import shorten, unknown
 from kgen.frontend import interfaces, signatures
 from kgen.frontend.fused import Fused
+from kgen.frontend.portable.calls import routine_of
 from kgen.frontend.rehearsal import rehearse
 from kgen.gradients.specs import is_differentiable, variants
 from kgen.ir import dtypes
@@ -24,9 +26,13 @@ from kgen.runtime import usage
 from kgen.runtime.library import cast_kernel
 from kgen.schedule.forms import Backward, Interface
 from kgen.schedule.kernels import INDICES, OVER, TARGETS, Kernel, kernels_of, named, program_for
+from kgen.schedule.routines import Routine
+from kgen.schedule.steps import identifier
 from kgen.spec import catalog
 from kgen.spec.fields import MAX_OPERANDS
 from kgen.spec.model import CASTS, Computation, Reduce, Spec
+
+_LARGER = (48, 48)
 
 
 class Selection:
@@ -41,7 +47,9 @@ class Selection:
         self.ops: list[Spec] = list(specs.catalog)
         self.functions = list(specs.functions)
 
-    def contents(self, c_functions: Mapping[str, Interface], prefix: str) -> Contents:
+    def contents(
+        self, c_functions: Mapping[str, Interface], routines: Mapping[str, list[Routine]], prefix: str
+    ) -> Contents:
         scripts = {
             script.file: [name for name in script.functions if name in self.functions] for script in self._specs.scripts
         }
@@ -49,7 +57,7 @@ class Selection:
         kernels = [self._kernels[place] for place in sorted(self._kernels)]
         ops = [spec for spec in self.ops if f"{spec.name}_vjp" in self._pullbacks]
         return Contents(
-            self._specs.catalog, self.ops, kernels, scripts, labels, c_functions, prefix, ops, self._backwards
+            self._specs.catalog, self.ops, kernels, scripts, labels, c_functions, prefix, ops, self._backwards, routines
         )
 
     def add_over(self, over: str) -> None:
@@ -78,23 +86,38 @@ class Selection:
                 for step in (step for each in self._backwards[-1] for step in each.schedule.steps):
                     self._add(step.kernel)
 
-    def c_functions(self) -> tuple[dict[str, Interface], list[str]]:
-        """Those of the fused calls by their kernels' names, and a line on each function that lacks some."""
-        found: dict[str, Interface] = {}
-        lacking: dict[tuple[str, str], list[str]] = {}
+    def c_functions(self) -> tuple[dict[str, Interface], dict[str, list[Routine]], list[str]]:
+        """Of the fused calls: those that are one kernel, by its name, and the others by their function's.
+
+        Then there is a line on each function that lacks some, or has some for just one shape.
+        """
+        found, routines, remarks = (
+            dict[str, Interface](),
+            dict[str, list[Routine]](),
+            dict[tuple[str, str], list[str]](),
+        )
         for label in sorted(self._calls, key=lambda label: (len(self._calls[label][0].values), label)):
-            call, recording = self._calls[label]
+            (call, recording), function = self._calls[label], label.partition("(")[0].strip()
+            with suppress(interfaces.NoInterfaceError):
+                if not isinstance(recording, str):
+                    interface, name = interfaces.of(call, recording, label), recording.steps[0].kernel.name
+                    found[name] = interfaces.merged(found[name], interface) if name in found else interface
+                    continue
             try:
-                if isinstance(recording, str):
-                    raise interfaces.NoInterfaceError(recording)
-                interface, name = interfaces.of(call, recording, label), recording.steps[0].kernel.name
-                found[name] = interfaces.merged(found[name], interface) if name in found else interface
+                routine = _routine(call, label)
             except interfaces.NoInterfaceError as error:
-                lacking.setdefault((label.partition("(")[0].strip(), str(error)), []).append(label)
-        return found, [
-            f"{labels[0]}{f' and {len(labels) - 1} more' * (len(labels) > 1)}: no C function, since {reason}"
-            for (_, reason), labels in lacking.items()
-        ]
+                remarks.setdefault((function, f"no C function, since {error}"), []).append(label)
+                continue
+            routines.setdefault(identifier(call.function.name), []).append(routine)
+            for kernel in routine.kernels:
+                self._add(kernel)
+            if routine.is_fixed:
+                remarks[function, f"its C function takes only {routine.shapes}"] = [label]
+        lines = (
+            f"{labels[0]}{f' and {len(labels) - 1} more' * (len(labels) > 1)}: {remark}"
+            for (_, remark), labels in remarks.items()
+        )
+        return found, routines, list(lines)
 
     def by_dtype(
         self, ops: Sequence[str] | None, names: Sequence[str] | None, targets: Sequence[str], named_too: Sequence[str]
@@ -213,3 +236,12 @@ class Selection:
 
     def _program(self, kernel: Kernel) -> Any:
         return program_for(self._specs.catalog, kernel)
+
+
+def _routine(call: interfaces.Call, label: str) -> Routine:
+    """A dtype with no shape stands for a matrix. In a larger one, fewer slices have just one element."""
+    with suppress(interfaces.NoInterfaceError):
+        larger = routine_of(call._replace(values=signatures.parse(label, _LARGER)[1]), label)
+        if not larger.is_fixed:
+            return larger
+    return routine_of(call, label)

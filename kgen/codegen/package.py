@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from types import MappingProxyType
 from typing import NamedTuple
 
 from kgen import resources
@@ -12,6 +13,7 @@ from kgen.codegen.c import files as c
 from kgen.codegen.cuda import files as cuda
 from kgen.schedule.forms import Backward, Interface
 from kgen.schedule.kernels import TARGETS, Kernel
+from kgen.schedule.routines import Routine
 from kgen.spec.catalog import Catalog
 from kgen.spec.loader import SpecFile
 from kgen.spec.model import Spec
@@ -30,6 +32,7 @@ class Contents(NamedTuple):
     prefix: str  # of the C library
     differentiated: Sequence[Spec] = ()  # that get a `_vjp`
     backwards: Sequence[Sequence[Backward]] = ()  # the variants of each such function in C
+    routines: Mapping[str, Sequence[Routine]] = MappingProxyType({})  # by function, for its other calls
 
 
 def kernel_source(catalog: Catalog, kernel: Kernel) -> str:
@@ -44,7 +47,9 @@ def package_files(contents: Contents) -> dict[str, str]:
     if on_host := [kernel for kernel in kernels if kernel.target == "c"]:
         bodies = {path: body for path, _, body in shared} | {path: body_of(text) for path, text in files.items()}
         texts = {path.removeprefix("c/"): body for path, body in bodies.items() if path.startswith("c/")}
-        shared += api.library_files(catalog, on_host, contents.interfaces, contents.backwards, texts, contents.prefix)
+        shared += api.library_files(
+            catalog, on_host, contents.interfaces, contents.backwards, contents.routines, texts, contents.prefix
+        )
     for path, origin, body in (*shared, *_python(contents)):
         files[path] = stamp(path, origin, body)
     return files

@@ -1,8 +1,8 @@
-"""Whether a call of a fused function can be a C function, and for which other calls that one is right too.
+"""Whether a call of a fused function is one kernel on its inputs as they come, and which other calls are too.
 
-A C function runs one kernel on its inputs as they come. Which calls Python answers in just that way is found by
-tracing the function on arrays of each rank. A function that never looks at a rank also does so for inputs that
-lack leading axes, as long as its folds number their axes alike.
+Such a C function takes any rank, and `axis`. `kgen.frontend.portable` has all others. Which calls Python answers in
+just that way is found by tracing the function on arrays of each rank. A function that never looks at a rank also
+does so for inputs that lack leading axes, as long as its folds number their axes alike.
 """
 
 import inspect

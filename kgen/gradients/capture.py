@@ -58,7 +58,7 @@ class Capture(WholeTrace):
         except NoKernelError:
             if function in (operator.getitem, operator.setitem, np.add.at) and (key := self._decided(args[1])):
                 return self.apply(function, (args[0], key, *args[2:]), kwargs)
-        return self._library_step(function, args, kwargs, tracers)
+        return self._opaque_step(function, args, kwargs, tracers)
 
     def _recorded(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], tracers: Sequence[Any]) -> Any:
         found = [x._array for x in tracers]
@@ -134,7 +134,7 @@ class Capture(WholeTrace):
                 found.append(templates.mapped(x, lambda each: int(each) if is_tracer(each) and not each.ndim else each))
         return tuple(found) if any(map(operator.is_not, templates.items(given), templates.items(found))) else None
 
-    def _library_step(
+    def _opaque_step(
         self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], tracers: Sequence[Any]
     ) -> Any:
         """It is made at once, and its results are constants. If a gradient reaches one, that is an error."""

@@ -23,6 +23,7 @@ class Symbols:
         self.shows_ranks = False  # the program has asked for an array's rank, or moved its axes
         self.shows_shapes = False  # it has used extents as numbers
         self.specialises = False  # a number may get a kernel of its own, where that is far quicker
+        self.is_portable = False  # the trace is for a C function, which has no other trace to fall back on
         self.views: dict[Any, Any] = {}  # for `Tensor.rebased`
         self._constants: dict[tuple[type, str], int] = {}
         self._varying: dict[int, int] = {}
@@ -92,6 +93,14 @@ class Symbols:
     def dims_of(self, symbol: int) -> Dims:
         """Of an input that is a shape."""
         return tuple(None if n == 1 else self.apply(_getter(d), symbol) for d, n in enumerate(self.values[symbol]))
+
+    def as_dim(self, symbol: int) -> int | None:
+        """For an extent. Unless it is 1 now, it may be anything."""
+        return None if self.values[symbol] == 1 and self.expects(operator.eq, symbol, self.constant(1)) else symbol
+
+    def equals(self, dim: int) -> set[int]:
+        """The extents that are known to be equal to it, itself included."""
+        return {dim} | {k for pair in self._same_as.items() for k in pair if self.settled((k,)) == self.settled((dim,))}
 
     def fixed(self, shape: Iterable[int]) -> Dims:
         return tuple([None if extent == 1 else self.constant(extent) for extent in shape])

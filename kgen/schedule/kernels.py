@@ -61,6 +61,12 @@ class Kernel(NamedTuple):
         return name if len(name) <= 160 else f"{name[:140]}_{hashlib.sha256(name.encode()).hexdigest()[:16]}"
 
     @property
+    def kind(self) -> str:
+        """Of its descriptor in C."""
+        family = self.spec.family
+        return self.over or ("map" if family == "elemwise" else "fold" if isinstance(self.spec, Fold) else family)
+
+    @property
     def symbol(self) -> str:
         return f"kgen_{self.name}"
 

@@ -100,26 +100,26 @@ def test_a_fused_function(library, name, shapes, axis, status):
 
 
 @pytest.mark.parametrize(
-    ("body", "arguments", "reason"),
+    ("body", "arguments"),
     [
-        ("x * np.float32([1, 2])", "float32, 1", "it reads an array that is no argument"),
-        ("x.sum(0), x.sum(1)", "float32, 1", "it takes 2 kernels"),
-        ("x ** k", "int32, int32", "Python checks its arrays' values in each call"),
-        ("x ** k", "int32, 5", "Python acts on the value of k"),
-        ("x * k if k > 0 else x", "float32, 2.0", "Python acts on the value of k"),
-        ("x * (1 - k)", "float32, 2.0", "its kernel takes a number that Python works out in each call"),
-        ("x if len(x) > 1 else -x", "float32, 1", "Python acts on the extents of x"),
-        ("x.squeeze() + k", "float32, float32", "Python acts on the extents of x"),
-        ("x + k.T", "float32, float32", "it moves the axes of k"),
-        ("x.cumsum(0).T", "float32, 1", "it moves the axes of a result"),
-        ("(x + np.zeros_like(k)).sum(1)", "float32[2, 1], float32", "a fold takes its shape from an array that it"),
+        ("x * np.float32([1, 2])", "float32, 1"),
+        ("x.sum(0), x.sum(1)", "float32, 1"),
+        ("x ** k", "int32, int32"),
+        ("x ** k", "int32, 5"),
+        ("x * k if k > 0 else x", "float32, 2.0"),
+        ("x * (1 - k)", "float32, 2.0"),
+        ("x if len(x) > 1 else -x", "float32, 1"),
+        ("x.squeeze() + k", "float32, float32"),
+        ("x + k.T", "float32, float32"),
+        ("x.cumsum(0).T", "float32, 1"),
+        ("(x + np.zeros_like(k)).sum(1)", "float32[2, 1], float32"),
     ],
 )
-def test_generate_says_why_a_function_has_none(tmp_path, capsys, body, arguments, reason):
-    path = script(tmp_path, f"\ndef odd(x, k): return {body}\ndef even(x): return -x")
-    header = (generate(tmp_path / "out", path, f"--add=odd({arguments})") / "api/kgen.h").read_text()
-    assert capsys.readouterr().out.splitlines()[1].startswith(f"odd({arguments}): no C function, since {reason}")
-    assert re.findall(r"kgen_status (\w+)\(", header) == ["kgen_even_float32"]
+def test_what_is_not_just_a_kernel_on_the_arguments_is_a_routine(tmp_path, body, arguments):
+    path = script(tmp_path, f"\ndef odd(x, k): return {body}")
+    assert (
+        "kgen_call_routine(" in (generate(tmp_path / "out", path, f"--add=odd({arguments})") / "api/odd.c").read_text()
+    )
 
 
 def test_each_call_with_a_kernel_of_its_own_has_a_function(tmp_path):

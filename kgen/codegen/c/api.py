@@ -9,6 +9,7 @@ from kgen.codegen.environment import render
 from kgen.codegen.wrapping import wrap
 from kgen.schedule.forms import Backward, Interface
 from kgen.schedule.kernels import Kernel
+from kgen.schedule.routines import Routine
 from kgen.spec.catalog import Catalog
 from kgen.spec.model import CASTS
 
@@ -20,6 +21,7 @@ def library_files(
     kernels: Sequence[Kernel],
     interfaces: Mapping[str, Interface],
     backwards: Sequence[Sequence[Backward]],
+    routines: Mapping[str, Sequence[Routine]],
     texts: Mapping[str, str],
     prefix: str,
 ) -> Iterator[tuple[str, str, str]]:
@@ -39,6 +41,10 @@ def library_files(
         ops.setdefault(op := f"{variants[0].spec.name}_vjp", []).append(entries.of_backward(variants, prefix))
         docs[op] = f"The backward pass of {variants[0].spec.name}."
         kernels += {step.kernel.path: step.kernel for each in variants for step in each.schedule.steps}.values()
+    for op, own_routines in routines.items():
+        ops[op] = [*ops.get(op, ()), *entries.of_routines(own_routines, f"{prefix}_{op}", ops.get(op, ()))]
+        used = [kernel for routine in own_routines for kernel in routine.kernels]
+        docs[op], kernels = next((x.spec.doc for x in used if x.spec.fused), ""), kernels + used
     files = [_file(f"api/{op}.c", "entries.c", prefix=prefix, entries=own) for op, own in ops.items()]
     yield from files
 

@@ -4,18 +4,32 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from kgen.codegen import names
-from kgen.codegen.c.lanes import Lane
+from kgen.codegen.c.routines import Printed, ctype, printed
 from kgen.codegen.c.sequences import Launches, sequence_of
-from kgen.ir.dtypes import BOOL, DType
+from kgen.ir.dtypes import DType
 from kgen.schedule.composite import unused
 from kgen.schedule.forms import Backward, Form, Interface
 from kgen.schedule.kernels import Kernel, program_for
+from kgen.schedule.routines import Routine
+from kgen.schedule.steps import identifier
 from kgen.spec.catalog import Catalog
 from kgen.spec.model import Computation, Elemwise, Mesh, Scan
 from kgen.spec.programs import program_of
 
 _NUMBERED = [f"{name}{k}" for name in ("slots", "steps") for k in range(1, 5)]
-_TAKEN = (*_NUMBERED, "axis", "flags", "workspace", "operands", "choices", "forms", "spans", "sequences")
+_TAKEN = (
+    *_NUMBERED,
+    "axis",
+    "flags",
+    "workspace",
+    "operands",
+    "choices",
+    "forms",
+    "spans",
+    "sequences",
+    "routines",
+    "signature",
+)
 
 
 class Parameter(NamedTuple):
@@ -40,9 +54,12 @@ class Entry(NamedTuple):
     forms: Sequence[str] = ()
     spans: Sequence[str] = ()
     sequences: Sequence[Launches] = ()
+    routines: Printed | None = None
 
     @property
     def descriptors(self) -> list[tuple[str, str]]:
+        if self.routines:
+            return self.routines.descriptors
         return list(dict.fromkeys(step[:2] for sequence in self.sequences for step in sequence.steps))
 
     @property
@@ -71,6 +88,28 @@ def of_fused(
     return entries
 
 
+def of_routines(routines: Sequence[Routine], stem: str, others: Sequence[Entry]) -> list[Entry]:
+    """Calls that differ only in their shapes share one. They are numbered after the `others`."""
+    alike: dict[tuple[object, ...], list[Routine]] = {}
+    for routine in routines:
+        alike.setdefault((routine.options, *routine.inputs, *routine.outputs), []).append(routine)
+    entries = list[Entry]()
+    for own in alike.values():
+        given, made = own[0].inputs, own[0].outputs
+        name = unused(f"{stem}_{given[0].dtype}", [entry.name for entry in (*others, *entries)], "_")
+        labels = [*((names.local(identifier(x.name)), x.dtype) for x in given), *((x.name, x.dtype) for x in made)]
+        operands, written = _parameters(labels), [*(x.is_written for x in given), *[True] * len(made)]
+        parameters = [_declared([x], "const " * (not flag))[0] for x, flag in zip(operands, written, strict=True)]
+        calls = "; ".join(dict.fromkeys(f"{x.call}{f', for {x.shapes}' * bool(x.shapes)}" for x in own))
+        bits = _bits({k for k, flag in enumerate(written) if flag})
+        call = f"kgen_call_routine(routines, &signature, {bits}, operands, workspace)"
+        inputs, outputs = operands[: len(given)], operands[len(given) :]
+        notes = names.described("In Python", f"{calls}.")
+        entry = Entry(name, "", inputs, outputs, [], [*parameters, "kgen_workspace *workspace"], call, notes)
+        entries.append(entry._replace(routines=printed(own, name)))
+    return entries
+
+
 def of_backward(variants: Sequence[Backward], prefix: str) -> Entry:
     """For one op and dtype."""
     spec, dtype, _, _, given, _ = variants[0]
@@ -89,7 +128,7 @@ def _parameters(operands: Iterable[tuple[str, DType]], spelled: Callable[[str], 
     found: list[Parameter] = []
     for label, dtype in operands:
         free = unused(spelled(label).replace("_layout", "layout"), [*_TAKEN, *(each.name for each in found)])
-        found.append(Parameter(free, _ctype(dtype)))
+        found.append(Parameter(free, ctype(dtype)))
     return found
 
 
@@ -129,7 +168,7 @@ def _moving(_: Catalog, name: str, kernels: Sequence[Kernel]) -> Entry:
     (kernel,), spec, choice = kernels, kernels[0].spec, _choice(kernels[0])
     writes = isinstance(spec, Mesh) and spec.action != "get"
     inputs, outputs = (
-        [Parameter(label, _ctype(kernel.dtype))] for label in (("value", "data") if writes else ("x", "out"))
+        [Parameter(label, ctype(kernel.dtype))] for label in (("value", "data") if writes else ("x", "out"))
     )
     given, made = _declared(inputs, "const "), _declared(outputs)
     if not isinstance(spec, Mesh):
@@ -194,11 +233,7 @@ def _declared(operands: Sequence[Parameter], qualifier: str = "") -> list[str]:
     return [f"{qualifier}{x.ctype} *{x.name}, kgen_layout {x.name}_layout" for x in operands]
 
 
-def _ctype(dtype: DType) -> str:
-    return "bool" if dtype == BOOL else Lane(dtype).ctype if dtype.working == dtype else f"kgen_{dtype}"
-
-
-def _bits(numbers: frozenset[int]) -> str:
+def _bits(numbers: Iterable[int]) -> str:
     return hex(sum(1 << number for number in numbers))
 
 

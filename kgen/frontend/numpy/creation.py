@@ -32,6 +32,11 @@ def number_of(bits: bytes, dtype: DType) -> Any:
 
 
 def _dims(symbols: Symbols, shape: Any) -> Any:
+    given = shape if type(shape) in (tuple, list) else [shape]
+    if symbols.is_portable and all(type(getattr(n, "value", n)) is int for n in given):
+        extents = [n.symbol if type(n) is Scalar else symbols.constant(n) for n in given]
+        if all(symbols.expects(operator.ge, n, symbols.constant(0)) for n in extents):
+            return symbols.settled(tuple(map(symbols.as_dim, extents)))
     shape = pinned(shape)
     return symbols.fixed(np.empty(shape, "V0").shape)  # it takes no memory, and raises NumPy's errors
 

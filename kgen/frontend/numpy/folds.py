@@ -64,7 +64,11 @@ def _fits_cache(symbols: Symbols, dims: Dims, axes: Sequence[int]) -> bool:
     if set(long).isdisjoint(axes):
         return False
     length, longest = symbols.size(dims[axis] for axis in axes), LONGEST_ROW if long[-1] in axes else LONGEST_COLUMN
-    return symbols.expects(operator.truth, length) and symbols.expects(operator.le, length, symbols.constant(longest))
+    if not symbols.expects(operator.truth, length):
+        return False
+    if symbols.is_portable:  # either kernel is right for any length
+        return bool(symbols.values[length] <= longest)
+    return symbols.expects(operator.le, length, symbols.constant(longest))
 
 
 def any_of(flags: Tensor) -> Tensor:

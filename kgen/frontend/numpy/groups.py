@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from kgen.frontend.numpy import folds, ufuncs, values
-from kgen.frontend.numpy.values import Check, pinned, placeholder
+from kgen.frontend.numpy.values import Bound, Check, pinned, placeholder
 from kgen.frontend.ops.folds import Prepared
 from kgen.frontend.ops.grouped import LABELS, SIZE, GroupedOp, fills_of
 from kgen.ir import tensor
@@ -64,6 +64,7 @@ def apply(
     (axis,), dims = prepared.view.axes, symbols.broadcast([x.dims for x in parts])
     symbols.expects(operator.eq, *(symbols.size(each) for each in (vector.dims, dims[axis : axis + 1])))
     labels = ufuncs.call(np.minimum, vector, INT64.limits[1]) if vector.dtype == UINT64 else vector
+    labels = labels.cast(INT64) if symbols.is_portable else labels  # the C library has no conversions
     labels, axis = labels.arranged([0, *[None] * (len(dims) - 1 - axis)]), axis - len(dims)
     own, needs_elements = node(program, parts, labels, axis, options.size), op.needs_elements(options)
     results = tensor.folded(own._replace(needs_elements=needs_elements and not checks), [*parts, labels])
@@ -73,10 +74,13 @@ def apply(
         results[k] = ufuncs.select(is_empty, values.as_tensor(symbols, fill, results[k].dtype), results[k])
     if not checks:
         return results, None
-    numbers = [] if type(operands[SIZE]) is Fitting else extremes(vector)
-    numbers += [_of_all("argmin", sizes), _of_all("min", sizes)] if needs_elements and options.size else []
-    verify = partial(_verify, op.name, options.size, type(operands[SIZE]) is not Fitting)
-    return results, Check(numbers, verify) if numbers else None
+    numbers, bounds = list[Tensor](), list[Bound]()
+    if checks_range := type(operands[SIZE]) is not Fitting:
+        numbers, bounds = extremes(vector), [Bound(IndexError, low=-1), Bound(IndexError, high=options.size - 1)]
+    if needs_elements and options.size:
+        numbers += [_of_all("argmin", sizes), _of_all("min", sizes)]
+        bounds += [Bound(ValueError), Bound(ValueError, low=1)]
+    return results, values.check_of(numbers, bounds, partial(_verify, op.name, options.size, checks_range))
 
 
 def extremes(labels: Tensor) -> list[Tensor]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from kgen.frontend.numpy import creation, folds, ufuncs, values, views
 from kgen.frontend.numpy.ufuncs import call
-from kgen.frontend.numpy.values import Check, Checked, NoKernelError, Scalar, Snapshot, pinned
+from kgen.frontend.numpy.values import Bound, Check, Checked, NoKernelError, Scalar, Snapshot, pinned
 from kgen.ir.dtypes import BOOL, INT64, UINT64
 from kgen.ir.symbols import Dims
 from kgen.ir.tensor import Tensor
@@ -107,7 +107,8 @@ def within_range(selection: Selection) -> tuple[list[Tensor], Check | None]:
             is_inside = call(np.less, place.cast(UINT64), count.cast(UINT64))
             place = ufuncs.select(is_inside, place, values.typed(symbols, 0))
         safe.append(place)
-    return safe, Check(extremes, partial(_check_range, symbols.name, limits)) if limits else None
+    bounds = [Bound(IndexError, -length, length - 1) for _, length in limits for _ in range(2)]
+    return safe, values.check_of(extremes, bounds, partial(_check_range, symbols.name, limits))
 
 
 def _range_of(index: Tensor) -> tuple[Any, Any]:

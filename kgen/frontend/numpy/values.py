@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -50,8 +51,32 @@ class Checked(NamedTuple):
     selection: Any = None  # of a gather
 
 
-def refusal(flag: Tensor, kind: type[Exception], problem: str) -> Check:
-    return Check([flag], partial(_refuse, kind, f"{flag.symbols.name}: {problem}"))
+class Bound(NamedTuple):
+    """Of one of a check's numbers."""
+
+    kind: type[Exception]
+    low: int = -(2**63)
+    high: int = 2**63 - 1
+
+
+@dataclass(eq=False)
+class Verifier:
+    """A check's `verify`, which raises an error just where a number is out of its bounds. C tests those."""
+
+    verify: Callable[..., None]
+    bounds: Sequence[Bound]
+    dtypes: Sequence[DType]
+
+    def __call__(self, *numbers: Any) -> None:
+        self.verify(*numbers)
+
+
+def check_of(numbers: Sequence[Tensor], bounds: Sequence[Bound], verify: Callable[..., None]) -> Check | None:
+    return Check(numbers, Verifier(verify, bounds, [x.dtype for x in numbers])) if numbers else None
+
+
+def refusal(flag: Tensor, kind: type[Exception], problem: str) -> Check | None:
+    return check_of([flag], [Bound(kind, 0, 0)], partial(_refuse, kind, f"{flag.symbols.name}: {problem}"))
 
 
 def _refuse(kind: type[Exception], message: str, flag: Any) -> None:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
 
@@ -14,6 +15,8 @@ from kgen.frontend.tracing.arrays import Array, new_array
 from kgen.frontend.tracing.plans import Ref
 from kgen.frontend.tracing.trace import Trace
 from kgen.ir import sections
+from kgen.ir.dtypes import DType
+from kgen.ir.shapes import Extents
 from kgen.ir.tensor import Tensor
 from kgen.runtime import device
 from kgen.runtime.library import Library
@@ -27,7 +30,8 @@ def suits(trace: Trace, selection: Selection, array: Array) -> bool:
     """Whether it is a gather of that array's rows."""
     row = math.prod(selection.table.shape[selection.first + 1 :])
     is_own = selection.base is array.tensor and array.dtype.isnative
-    return trace.on_host and len(selection.indices) == 1 and row >= _LONG_ROW and is_own
+    is_planned = trace.on_host and not trace.symbols.is_portable
+    return is_planned and len(selection.indices) == 1 and row >= _LONG_ROW and is_own
 
 
 def gather(selection: Selection, trace: Trace, found: Sequence[Array]) -> Any:
@@ -50,7 +54,7 @@ def _gather(op: Any, axis: int, shape: Sequence[int], table: Any, index: Any) ->
 def scatter_operands(selection: Selection, value: Tensor, trace: Trace, found: list[Array]) -> list[Array]:
     """The table, the index and the value. Several indices become one, into their axes merged."""
     symbols, first, (index, *others) = trace.symbols, selection.first, selection.indices
-    if others:
+    if others or symbols.is_portable:
         (index, *others), check = indexing.within_range(selection)
         for other, length in zip(others, selection.table.shape[first + 1 :], strict=False):
             count = values.Scalar(symbols, symbols.constant(length), "length")
@@ -67,21 +71,33 @@ def scatter(name: str, selection: Selection, arrays: Sequence[Array], trace: Tra
     op = _op(trace.library, name)
     trace.pending.flush(arrays)
     trace.note_write(arrays[0])
-    step = partial(_scatter, op, selection.first, len(selection.indices))
+    for array in arrays if trace.symbols.is_portable else ():
+        trace.symbols.fix(array.dims)
+    step = Scattering(op, selection.first, len(selection.indices), [(x.tensor.shape, x.tensor.dtype) for x in arrays])
     trace.pending.call(step, *_realised(trace, op, arrays), writes=True)
     trace.pending.run()
 
 
-def _scatter(op: Any, first: int, count: int, table: Any, index: Any, value: Any) -> None:
-    if count == 1:
-        op(table, value, {first: index})
-        return
-    own = tuple(table.shape)
-    shape = (*own[:first], math.prod(own[first : first + count]), *own[first + count :])
-    reshape = steps.device_view(np.reshape) if device.library_of(table) else np.reshape
-    op(merged := reshape(table, shape), value, {first: index})
-    if not device.may_overlap(*(device.recognise(op.name, x) or x for x in (merged, table))):
-        steps.copy(table, reshape(merged, own))
+@dataclass(frozen=True, eq=False)
+class Scattering:
+    """The index is for so many axes from `first` on, merged."""
+
+    op: Any
+    first: int
+    merged: int
+    operands: Sequence[tuple[Extents, DType]]
+
+    def __call__(self, table: Any, index: Any, value: Any) -> None:
+        op, first, count = self.op, self.first, self.merged
+        if count == 1:
+            op(table, value, {first: index})
+            return
+        own = tuple(table.shape)
+        shape = (*own[:first], math.prod(own[first : first + count]), *own[first + count :])
+        reshape = steps.device_view(np.reshape) if device.library_of(table) else np.reshape
+        op(merged := reshape(table, shape), value, {first: index})
+        if not device.may_overlap(*(device.recognise(op.name, x) or x for x in (merged, table))):
+            steps.copy(table, reshape(merged, own))
 
 
 @cache

@@ -16,11 +16,11 @@ from kgen.frontend.tracing.pending import remember
 from kgen.frontend.tracing.trace import Trace
 from kgen.frontend.tracing.tracers import Number, Tracer, is_tracer
 
-_SMALL = 4096  # elements; on fewer, NumPy does the work that depends on no argument, so that it is done only once
-
 
 class Tracing(Trace):
     """What tracers call."""
+
+    small = 4096  # elements; on fewer, NumPy does the work that depends on no argument, so that it is done only once
 
     def apply(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         if self.inner:
@@ -87,7 +87,7 @@ class Tracing(Trace):
         if not self._is_left_to_numpy(function, args, found, key):
             try:
                 recipe = graphs.recipe(self, function, args, kwargs, found)
-                if not found and self.on_host and recipe.work.elements <= _SMALL:
+                if not found and self.on_host and recipe.work.elements <= self.small:
                     raise NoKernelError
                 if key and recipe.can_repeat:
                     remember(self.recipes, key, recipe)
@@ -98,6 +98,9 @@ class Tracing(Trace):
                 if self.settings.strict or isinstance(error, TraceError) or not all(x.in_numpy for x in found):
                     raise
                 reason = str(error)
+        return self._library_step(function, args, kwargs, reason)
+
+    def _library_step(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], reason: str) -> Any:
         return steps.library_step(self, function, args, kwargs, reason)
 
     def _is_anothers(self, value: Any) -> bool:
@@ -115,7 +118,7 @@ class Tracing(Trace):
             return False
         if any(x.from_arguments for x in found):
             return not self.settings.strict and not any(x.dims or _is_leaf(x, len(self.leaves)) for x in found)
-        is_small = all(math.prod(self.symbols.shape(x.dims)) <= _SMALL for x in found)
+        is_small = all(math.prod(self.symbols.shape(x.dims)) <= self.small for x in found)
         return is_small or not (self.on_host and self.symbols.specialises)
 
     def _is_repeated(self, key: Any) -> bool:

@@ -66,7 +66,7 @@ def _reshape(tensor: Tensor, call: Any, parts: Any, trace: Trace, found: Sequenc
     root, array = found[0].root or found[0], found[0].viewed(tensor, call, parts)
     array.become(tensor, root.keeps)
     array.is_shared, array.is_read_only, root.is_shared = True, False, True
-    if root.variable and not trace.settings.is_generic:
+    if root.variable and not (trace.settings.is_generic or trace.symbols.is_portable):
         trace.pending.realise(array)  # a kernel would copy it
     return trace.tracer(array if array.variable else trace.pending.add(array))
 

@@ -254,6 +254,30 @@ kgen_status kgen_call_grouped(const kgen_grouped_kernel *kernel, int fills, bool
     return kgen_grouped(kernel, call.array, axis, size, refuses_empty, workspace);
 }
 
+kgen_status kgen_call_routine(const kgen_routine *routines, const kgen_signature *signature, uint32_t written,
+                              const kgen_operand *operands, kgen_workspace *workspace)
+{
+    call_arrays call;
+    const int count = signature->inputs + signature->outputs;
+    const uint8_t *size = signature->itemsize;
+    uint32_t missing = 0;
+    if (!open_arrays(&call, signature, operands, kgen_only_asks(workspace)))
+        return KGEN_BAD_ARGUMENT;
+    for (int k = 0; k < count; k++) {
+        missing |= (uint32_t)!operands[k].data << k;
+        const bool is_written = written >> k & 1 && !kgen_only_asks(workspace) && kgen_end_of(&call.array[k], size[k]);
+        for (int other = 0; is_written && other < count; other++)
+            if (other == k ? kgen_overlaps_itself(&call.array[k], size[k])
+                           : kgen_may_meet(&call.array[other], size[other], &call.array[k], size[k]))
+                return KGEN_OVERLAP;
+    }
+    KGEN_IN_DEFAULT_FLOAT_MODE;
+    kgen_status status = KGEN_NO_KERNEL;
+    for (const kgen_routine *routine = routines; routine->run && status == KGEN_NO_KERNEL; routine++)
+        status = kgen_run_routine(routine, signature, call.array, missing, workspace);
+    return status;
+}
+
 kgen_status kgen_call_sequence(const kgen_sequence *sequences, const kgen_operand *operands, int axis, int flags,
                                kgen_workspace *workspace)
 {

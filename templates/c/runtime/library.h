@@ -2,7 +2,7 @@
 #pragma once
 
 #include "forms.h"
-#include "halves.h"
+#include "routine.h"
 #include "sequence.h"
 
 // Gives a function, which the header has renamed, its plain name too.
@@ -46,6 +46,10 @@ kgen_status kgen_call_fused_map(const kgen_map_kernel *kernel, const kgen_form *
 kgen_status kgen_call_fused_fold(const kgen_choice *choices, bool refuses_empty, const kgen_form *forms,
                                  const uint32_t *spans, const kgen_operand *operands, int axis,
                                  kgen_workspace *workspace);
+
+// `written` has a bit for each operand that is, which may overlap no other.
+kgen_status kgen_call_routine(const kgen_routine *routines, const kgen_signature *signature, uint32_t written,
+                              const kgen_operand *operands, kgen_workspace *workspace);
 
 // Runs the sequence that has those flags. An elementwise op's has no folds, and takes KGEN_ALL_AXES.
 kgen_status kgen_call_sequence(const kgen_sequence *sequences, const kgen_operand *operands, int axis, int flags,

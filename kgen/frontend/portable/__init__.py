@@ -1,0 +1,1 @@
+"""Fused functions as routines for the C library."""
