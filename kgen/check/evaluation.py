@@ -63,7 +63,7 @@ def differ(a: Bounded, b: Bounded, slack: float = 4) -> Array:
 
 
 def stored(value: Bounded, dtype: DType) -> Bounded:
-    """As it is in memory, where a 16-bit float has been rounded."""
+    """As it is in memory, where a storage float has been rounded."""
     with np.errstate(all="ignore"):
         return _cast(value, dtype)
 

@@ -69,7 +69,9 @@ def _differences(
         moved[k][:, column] += distance * step
         parts = [y.astype(float) * w.astype(float) for y, w in zip(results(*moved), weights, strict=True)]
         heights.append(sum(part.sum(1) for part in parts))
-    precision = max(2.0 ** -{2: 7, 4: 23, 8: 52}[w.itemsize] for w in (inputs[k], *weights) if w.dtype.kind in "fV")
+    precision = max(
+        2.0 ** -{1: 2, 2: 7, 4: 23, 8: 52}[w.itemsize] for w in (inputs[k], *weights) if w.dtype.kind in "fV"
+    )
     sizes = sum(np.abs(part).sum(1) for part in parts)
     usual = np.median(np.nan_to_num(sizes, posinf=0))  # a far smaller result may be what a cancellation left
     noise = 64 * precision * (sizes + usual) / step

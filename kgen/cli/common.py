@@ -47,10 +47,11 @@ def listed(text: str) -> list[str]:
 def chosen_dtypes(specs: Catalog, ops: Sequence[str] | None, names: Sequence[str] | None) -> dict[Spec, list[DType]]:
     """What `--ops` and `--dtypes` leave."""
     named = {find_spec(specs, name) for name in ops or ()}
-    wanted = {dtype for name in names or dtypes.DTYPES for dtype in dtypes.select(name)}
-    for spec in (spec for spec in specs if spec in named and wanted.isdisjoint(spec.dtypes)):
+    wanted = {dtype for name in names or () for dtype in dtypes.select(name)}
+    in_order = [dtype for dtype in dtypes.DTYPES.values() if dtype in wanted]
+    chosen = {x: list(filter(x.takes, in_order) if names else x.dtypes) for x in specs if x in named or not named}
+    for spec in (spec for spec in chosen if spec in named and not chosen[spec]):
         raise UsageError(f"{spec.name} has none of those dtypes; it takes {', '.join(map(str, spec.dtypes))}")
-    chosen = {spec: [dtype for dtype in spec.dtypes if dtype in wanted] for spec in specs if spec in named or not named}
     return {spec: kept for spec, kept in chosen.items() if kept}
 
 

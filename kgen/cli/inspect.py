@@ -50,7 +50,7 @@ def show(options: argparse.Namespace) -> int:
     specs = open_specs(options.spec).catalog
     spec = find_spec(specs, options.op)
     dtype = dtypes.named(options.dtype) if options.dtype else FLOAT32 if FLOAT32 in spec.dtypes else spec.dtypes[0]
-    if dtype not in spec.dtypes:
+    if not spec.takes(dtype):
         raise UsageError(f"{spec.name} has no {dtype} kernel; it takes {', '.join(map(str, spec.dtypes))}")
     if (options.exclusive or options.reverse) and not isinstance(spec, Scan):
         raise UsageError(f"{spec.name} is not a scan, so --exclusive and --reverse do not apply")

@@ -58,9 +58,8 @@ class Printer(ABC, Generic[T]):
     def _type_name(self, type: T) -> str: ...
 
     def _must_round(self, cast: Node) -> bool:
-        """Whether a cast to a 16-bit float has to be carried out here."""
-        is_half = cast.dtype.working != cast.dtype
-        return is_half and cast.args[0].dtype.size > 1 and (bool(self._operands[cast]) or not self._stored)
+        """Whether a cast to a storage float has to be carried out here."""
+        return cast.dtype.needs_rounding(cast.args[0].dtype) and (bool(self._operands[cast]) or not self._stored)
 
 
 def float_literal(value: float, dtype: DType) -> str:

@@ -10,6 +10,7 @@ from kgen.frontend.scope.nodes import Scope
 from kgen.frontend.tracing import errstate, plain, plans, templates
 from kgen.frontend.tracing.plans import Plan
 from kgen.frontend.tracing.trace import Trace
+from kgen.runtime import arrays
 
 _MOST_PLANS = 32  # for one kind of call; they differ in the extents and numbers that Python acted on
 _MOST_KINDS = 256
@@ -63,9 +64,9 @@ class History:
 
 
 def is_better_plain(scope: Scope, trace: Trace, *, keeps_missing: bool = False) -> bool:
-    """16-bit floats stay with kernels, whose results are closer to the truth."""
-    dtypes = {leaf.array.dtype.name for leaf in scope.leaves if leaf.array is not None}
-    loses = bool(trace.reason or keeps_missing) and trace.costs.loses and dtypes.isdisjoint(["float16", "bfloat16"])
+    """Storage floats stay with kernels, whose results are closer to the truth."""
+    dtypes = filter(None, (arrays.known_dtype(leaf.array.dtype) for leaf in scope.leaves if leaf.array is not None))
+    loses = bool(trace.reason or keeps_missing) and trace.costs.loses and not any(dtype.is_storage for dtype in dtypes)
     return trace.on_host and not trace.settings.strict and (trace.has_given_up or loses)
 
 

@@ -175,6 +175,10 @@ class _Pass:
 
     _broadcast = _layout = _stored = _check = _cast
 
+    def _bitcast(self, x: Tensor, _: Cotangent) -> list[Share]:
+        problem = f"kgen has no gradient for a view of {x.args[0].dtype} as {x.dtype}"
+        raise sites.cannot_trace(problem, "convert with astype", place=x.line or None)
+
     def _view(self, x: Tensor, g: Cotangent) -> list[Share]:
         (arg,), axes = x.args, x.attribute
         return [

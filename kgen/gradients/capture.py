@@ -85,7 +85,7 @@ class Capture(WholeTrace):
 
     def _product(self, rule: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Tensor:
         def multiply(a: Tensor, b: Tensor) -> Tensor:
-            dtype = FLOAT32 if self.on_host and a.dtype.working != a.dtype else a.dtype  # BLAS has no 16-bit floats
+            dtype = FLOAT32 if self.on_host and a.dtype.is_storage else a.dtype  # BLAS has no storage floats
             return nodes.product(a.cast(dtype), b.cast(dtype), self.anchors).cast(a.dtype)
 
         count = 1 if rule is products.trace else len(args) if rule is products.einsum else 2

@@ -1,4 +1,4 @@
-"""Builds the tensors of a backward pass. 16-bit floats are float32 there."""
+"""Builds the tensors of a backward pass. Storage floats are float32 there."""
 
 from collections.abc import Mapping, Sequence
 from functools import lru_cache

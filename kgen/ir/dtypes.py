@@ -29,9 +29,14 @@ class DType(NamedTuple):
         return self.kind in "iu"
 
     @property
+    def is_storage(self) -> bool:
+        """Whether it is a float that exists only in memory, and is computed in float32."""
+        return self.is_float and 0 < self.size < 4
+
+    @property
     def working(self) -> "DType":
         """The dtype that arithmetic on this one is done in."""
-        return FLOAT32 if self.is_float and self.size == 2 else self
+        return FLOAT32 if self.is_storage else self
 
     @property
     def limits(self) -> tuple[float, float]:
@@ -39,15 +44,19 @@ class DType(NamedTuple):
         if self.kind == "b":
             return False, True
         if self.is_float:
-            return -np.inf, np.inf
+            return (-448.0, 448.0) if self == FLOAT8_E4M3FN else (-np.inf, np.inf)
         count = 1 << 8 * self.size
         return (0, count - 1) if self.kind == "u" else (-count // 2, count // 2 - 1)
 
     @property
     def numpy(self) -> np.dtype:
-        if self.name == "bfloat16":
+        if self in OF_ML_DTYPES:
             import ml_dtypes  # noqa: F401  (it registers the name with NumPy)
         return np.dtype(self.name)
+
+    def needs_rounding(self, source: "DType") -> bool:
+        """Whether it is a storage float that lacks some of the values of another dtype."""
+        return self.is_storage and source != BOOL and source.size >= self.size
 
 
 DTYPES = {
@@ -57,6 +66,8 @@ DTYPES = {
         DType("bfloat16", "f", 2),
         DType("float32", "f", 4),
         DType("float64", "f", 8),
+        DType("float8_e4m3fn", "f", 1),
+        DType("float8_e5m2", "f", 1),
         DType("int8", "i", 1),
         DType("int16", "i", 2),
         DType("int32", "i", 4),
@@ -68,13 +79,15 @@ DTYPES = {
         DType("bool", "b", 1),
     )
 }
-BOOL, INT32, INT64, UINT64 = (DTYPES[name] for name in ("bool", "int32", "int64", "uint64"))
+BOOL, INT32, INT64, UINT8, UINT64 = (DTYPES[name] for name in ("bool", "int32", "int64", "uint8", "uint64"))
 FLOAT16, BFLOAT16 = DTYPES["float16"], DTYPES["bfloat16"]
 FLOAT32, FLOAT64 = DTYPES["float32"], DTYPES["float64"]
+FLOAT8_E4M3FN, FLOAT8_E5M2 = FLOAT8 = DTYPES["float8_e4m3fn"], DTYPES["float8_e5m2"]
+OF_ML_DTYPES = (BFLOAT16, *FLOAT8)
 WEAK_INT, WEAK_FLOAT = DType("int", "i", 0), DType("float", "f", 0)
 WEAK: dict[type, DType] = {int: WEAK_INT, float: WEAK_FLOAT}
 
-# Each group's kinds, the narrower groups first: that is the order in which they match.
+# Each group's kinds, the narrower groups first: that is the order in which they match. No group has a float8.
 GROUPS = {"signed": "i", "unsigned": "u", "int": "iu", "float": "f"}
 
 
@@ -83,7 +96,7 @@ def select(name: str) -> tuple[DType, ...]:
     """The dtypes meant by a group, a dtype's name in any letter case, or a NumPy alias."""
     key = name.strip().lower()
     if key in GROUPS:
-        return tuple(dtype for dtype in DTYPES.values() if dtype.kind in GROUPS[key])
+        return tuple(dtype for dtype in DTYPES.values() if dtype.kind in GROUPS[key] and dtype not in FLOAT8)
     if key not in DTYPES and key in np.sctypeDict:
         key = np.dtype(np.sctypeDict[key]).name
     elif key[:1] in "fiu" and key[1:] in ("1", "2", "4", "8") and key != "f1":
@@ -116,9 +129,11 @@ def promote(*dtypes: DType) -> DType:
 def _promote_pair(a: DType, b: DType) -> DType:
     if a == b:
         return a
-    if BFLOAT16 in (a, b):
-        other = b if a == BFLOAT16 else a
-        return BFLOAT16 if other.size == 1 else _promote_pair(FLOAT32, other)
+    for own in OF_ML_DTYPES:
+        if own in (a, b):
+            other = b if a == own else a
+            is_absorbed = other.size == 1 and (own == BFLOAT16 or not other.is_float)
+            return own if is_absorbed else _promote_pair(FLOAT32, other.working)
     return DTYPES[np.promote_types(a.name, b.name).name]
 
 
@@ -132,6 +147,11 @@ def as_float(dtype: DType) -> DType:
     if dtype.is_float:
         return dtype
     return WEAK_FLOAT if dtype.is_weak else FLOAT32 if dtype.size <= 2 else FLOAT64
+
+
+def is_numpys(dtype: np.dtype) -> bool:
+    """Whether NumPy has it without ml_dtypes, and so can hand it to other libraries."""
+    return dtype.isbuiltin != 2
 
 
 def can_cast(source: DType, target: DType) -> bool:

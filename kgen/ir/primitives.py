@@ -68,7 +68,7 @@ PRIMITIVES = OPERATORS | FUNCTIONS
 
 TO_WHOLE = {"floor", "ceil", "trunc", "rint"}
 
-# A last bit of an argument can move these by any amount, so a 16-bit float is rounded for them.
+# A last bit of an argument can move these by any amount, so a storage float is rounded for them.
 DISCONTINUOUS = {
     *TO_WHOLE,
     "fmod",

@@ -8,7 +8,7 @@ import numpy as np
 
 from kgen.errors import SpecError, shorten
 from kgen.ir import dtypes
-from kgen.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, UINT64, WEAK_FLOAT, WEAK_INT, DType
+from kgen.ir.dtypes import BOOL, DTYPES, FLOAT32, FLOAT64, INT64, UINT8, UINT64, WEAK_FLOAT, WEAK_INT, DType
 from kgen.ir.primitives import DISCONTINUOUS, EXACT, FLOAT, PRIMITIVES, TO_WHOLE
 
 MAX_TERMS = 20_000
@@ -20,9 +20,10 @@ _ON_BOOL = {"+": "|", "*": "&", "maximum": "|", "minimum": "&"}
 class Node:
     """A value. One `Graph` gives equal expressions the same node, so `is` compares them.
 
-    `op` is a primitive, "where", "cast", "load" (from an address; its `value` names the dtype there), "call" (of the op
-    that its `value` names), or one of the leaves: "const", "input" (an array's element) and "uniform" (one number for
-    the whole call). A leaf's `value` is its number or name.
+    `op` is a primitive, "where", "cast", "load" (from an address; its `value` names the dtype there), "bitcast" (its
+    `value` names the dtypes before and after), "call" (of the op that its `value` names), or one of the leaves:
+    "const", "input" (an array's element) and "uniform" (one number for the whole call). A leaf's `value` is its number
+    or name.
     """
 
     __slots__ = ("args", "dtype", "op", "value")
@@ -87,7 +88,7 @@ class Graph:
         self._settled: dict[tuple[Node, DType], Node] = {}
         self._terms = 0
         self._split: dict[Node, Node] = {}  # what has gone into floor or the like, so that x - floor(x) is in [0, 1]
-        self.unrounded: set[Node] = set()  # the 16-bit leaves that may hold more bits, as a running sum does
+        self.unrounded: set[Node] = set()  # the storage floats that may hold more bits, as a running sum does
         self.taken_as_rounded: set[Node] = set()  # and those of the others for which that has mattered
 
     def start_function(self) -> None:
@@ -116,10 +117,10 @@ class Graph:
     def adopted(
         self, function: Function, leaves: Mapping[str, Node], *, rounds_results: bool = True, held: DType = FLOAT32
     ) -> Function:
-        """Another graph's function with `leaves` for its own, and with 16-bit floats typed as they are `held`."""
+        """Another graph's function with `leaves` for its own, and with storage floats typed as they are `held`."""
         new: dict[Node, Node] = {}
         for node in function.nodes():
-            args, dtype = [new[arg] for arg in node.args], node.dtype if node.dtype.working == node.dtype else held
+            args, dtype = [new[arg] for arg in node.args], held if node.dtype.is_storage else node.dtype
             if node.op in ("input", "uniform") and node.value in leaves:
                 new[node] = self.cast(leaves[node.value], dtype)
             elif node.op == "cast":
@@ -155,22 +156,35 @@ class Graph:
         return self.node("cast", (node if dtype.is_float else self.as_stored(node),), dtype)
 
     def rounded(self, node: Node, dtype: DType) -> Node:
-        """A cast that the author wrote. It rounds a 16-bit float, which is otherwise held in float32."""
+        """A cast that the author wrote. It rounds a storage float, which is otherwise held in float32."""
         cast = self.cast(node if node.dtype == dtype else self.as_stored(node), dtype)
-        if dtype.working == dtype or cast.op == "cast":
+        if not dtype.is_storage or cast.op == "cast":
             return cast
         if cast.is_const:
             with np.errstate(over="ignore"):
                 return self.node("const", (), dtype, float(dtype.numpy.type(cast.value)))
         return self.node("cast", (cast,), dtype)
 
+    def bitcast(self, node: Node, source: DType, target: DType) -> Node:
+        """The bits that memory would hold of a `source`, as a `target`. Both are typed as they are held."""
+        if source == BOOL:
+            return self.bitcast(self.cast(node, UINT8), UINT8, target)
+        if target == BOOL:
+            return self.cast(self.bitcast(node, source, UINT8), BOOL)
+        if source == target or (source.is_integer and target.is_integer):
+            return self.cast(node, target.working)
+        if node.op == "load" and node.value == source.name:
+            node, source = self.node("load", node.args, bits := DTYPES[f"uint{8 * source.size}"], bits.name), bits
+            return self.bitcast(node, source, target)
+        return self.node("bitcast", [node], target.working, (source.name, target.name))
+
     def as_stored(self, node: Node, dtype: DType | None = None) -> Node:
-        """A 16-bit float as memory would hold it. `dtype` is its own, where the node is typed as it is held.
+        """A storage float as memory would hold it. `dtype` is its own, where the node is typed as it is held.
 
         A constant that would overflow or vanish stays as it is, and so compares as the number that was written.
         """
         dtype = dtype or node.dtype
-        if dtype.working == dtype:
+        if not dtype.is_storage:
             return node
         if self.is_rounded(node, dtype):
             self.taken_as_rounded.update(leaf for leaf in walk([node], self.taken_as_rounded) if leaf.op == "input")
@@ -179,14 +193,18 @@ class Graph:
         return node if rounded.is_const and not 0 < abs(rounded.value) < math.inf else self.cast(rounded, node.dtype)
 
     def is_rounded(self, node: Node, dtype: DType) -> bool:
-        """Whether each value that a node can have is sure to fit a 16-bit float."""
+        """Whether each value that a node can have is sure to fit a storage float. An infinity counts as fitting any."""
         pending, seen = [node], {node}
         while pending:
             node, args = pending.pop(), tuple[Node, ...]()
             if node.is_const:
                 with np.errstate(over="ignore"):
-                    fits = float(dtype.numpy.type(node.value)) == node.value or math.isnan(node.value)
-            elif node.dtype.size == 1 or (node.dtype == dtype and node.op in ("input", "leaf", "cast")):
+                    fits = float(dtype.numpy.type(node.value)) == node.value or not math.isfinite(node.value)
+            elif node.op == "bitcast" and node.value[1] == dtype.name:
+                fits = True
+            elif not node.dtype.is_float and not node.dtype.is_weak:
+                fits = not dtype.needs_rounding(node.dtype)
+            elif node.op in ("input", "leaf", "cast") and node.dtype.is_storage and _holds(dtype, node.dtype):
                 fits = node not in self.unrounded
             else:
                 fits = node.op in (*EXACT, "where", "cast") and node.dtype.is_float
@@ -248,7 +266,7 @@ class Graph:
             return self.call("*", base, base)
         if dtype == BOOL:
             op = _ON_BOOL.get(op, op)
-        if op in DISCONTINUOUS:  # before and after promotion, since either dtype may be one of 16 bits
+        if op in DISCONTINUOUS:  # before and after promotion, since either dtype may be a storage float
             args = tuple(self.as_stored(self.cast(self.as_stored(arg), dtype)) for arg in args)
         args = tuple(self.cast(arg, dtype) for arg in args)
         if dtype == BOOL and op in ("&", "|"):
@@ -275,6 +293,10 @@ class Graph:
         if_negative = self.const(fold(*(-1 if n is signed else 0 for n in (a, b))))
         unsigned = self.call(op, self.cast(a, UINT64), self.cast(b, UINT64))
         return self.where(negative, if_negative, unsigned)
+
+
+def _holds(dtype: DType, other: DType) -> bool:
+    return dtype == other or not dtype.needs_rounding(other)
 
 
 def _is_number(node: Node) -> bool:

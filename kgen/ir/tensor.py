@@ -8,7 +8,8 @@
 | map       | a `Map`, which is not yet inlined, and the key of an output  |
 | fold      | a `Fold` and the key of an output; its axes stay, as 1       |
 | primitive | the name of one in the scalar graph, or "where"              |
-| cast      | whether it rounds a 16-bit float that has that dtype already |
+| cast      | whether it rounds a storage float of that dtype already      |
+| bitcast   | none; its dtype is of the same size as its argument's        |
 | view      | for each axis, the argument's that it is, or None            |
 | broadcast | none                                                         |
 | layout    | none; in memory it is like its second argument, or in C order |
@@ -102,8 +103,11 @@ class Tensor:
         return self.symbols.shape(self.dims)
 
     def cast(self, dtype: DType, *, always_round: bool = False) -> "Tensor":
-        always_round &= dtype.working != dtype
+        always_round &= dtype.is_storage
         return self._then("cast", dtype, self.dims, always_round) if dtype != self.dtype or always_round else self
+
+    def bitcast(self, dtype: DType) -> "Tensor":
+        return self._then("bitcast", dtype, self.dims)
 
     def arranged(self, axes: Iterable[int | None]) -> "Tensor":
         """A view with these of its axes, counted from 0, and a new one for each None."""

@@ -16,7 +16,7 @@ from kgen.runtime import arrays, device, groups, tensors
 from kgen.runtime.native import MISS, Binding, Layout, Runtime, Status, address_of, packed
 
 _IS_REGISTER, _IS_LAST_USE, _TAG_BITS = 1, 2, 2
-_DLPACK_CODES = {"i": 0, "u": 1, "f": 2, "V": 4, "b": 6}
+_DLPACK_CODES = {"i": 0, "u": 1, "f": 2, "b": 6, "bfloat16": 4, "float8_e4m3fn": 10, "float8_e5m2": 12}
 
 
 class Opcode(IntEnum):
@@ -127,7 +127,9 @@ class ViewTensor(Intrinsic):
     opcode = Opcode.VIEW_TENSOR
 
     def __init__(self, describe: int, dtype: np.dtype, is_written: bool) -> None:
-        code = _DLPACK_CODES[dtype.kind] | 8 * dtype.itemsize << 8 | 1 << 16
+        code = (
+            _DLPACK_CODES[dtype.name if dtype.name in _DLPACK_CODES else dtype.kind] | 8 * dtype.itemsize << 8 | 1 << 16
+        )
         self._words, self._dtype = packed([id(dtype), describe, code, dtype.itemsize, is_written]), dtype
         self.data, self._is_written = address_of(self._words), is_written
 

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from kgen.ir.dtypes import OF_ML_DTYPES
 from kgen.runtime import subclasses, tensors
 
 Array = np.ndarray[Any, Any]
@@ -34,11 +35,11 @@ def _through_dlpack(op: str, value: Any, written: bool) -> Array:
             raise BufferError("it is on a device; view it as a CuPy array with cupy.from_dlpack")
         array = np.from_dlpack(value)
     except (BufferError, RuntimeError, TypeError, Warning) as error:  # Arrow warns when NumPy tries again
-        # Arrow packs its bools, and NumPy's DLPack has no bfloat16. Any other conversion would be a guess.
+        # Arrow packs its bools, and NumPy's DLPack lacks ml_dtypes. Any other conversion would be a guess.
         if (
             not written
             and hasattr(value, "__array__")
-            and (array := np.asarray(value)).dtype.name in ("bool", "bfloat16")
+            and (array := np.asarray(value)).dtype.name in ("bool", *map(str, OF_ML_DTYPES))
         ):
             return array
         raise TypeError(f"{op}: cannot {'write to' if written else 'take'} this {name}: {error}") from None

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from kgen.ir.dtypes import is_numpys
 from kgen.runtime import arrays, tensors
 from kgen.runtime.device import DeviceArray
 from kgen.runtime.executable import ExpectArray, FromFloat, ViewTensor
@@ -84,7 +85,7 @@ def number(recorder: Recorder, given: Any, dtype: np.dtype) -> Value:
         return recorder.note(array, np.asarray, array)
     if type(given.now) is float and dtype in (np.float32, np.float64):
         return recorder.note(array, FromFloat(dtype), given)
-    if dtype.kind == "V":
+    if not is_numpys(dtype):
         return recorder.note(array, arrays.from_number, recorder.name, given, dtype)
     return recorder.note(array, np.array, given, dtype)
 
@@ -92,7 +93,7 @@ def number(recorder: Recorder, given: Any, dtype: np.dtype) -> Value:
 def exported(recorder: Recorder, result: Value, *, as_tensor: bool, as_scalar: bool) -> Value:
     """An array as the caller gets it. With `as_scalar`, one with no axes is a NumPy scalar."""
     if as_tensor and isinstance(result.now, np.ndarray | np.generic):
-        is_plain = type(result.now) is np.ndarray and result.now.base is None and result.now.dtype.kind != "V"
+        is_plain = type(result.now) is np.ndarray and result.now.base is None and is_numpys(result.now.dtype)
         return recorder.call(modules["torch"].from_numpy if is_plain else tensors.from_array, result)
     return recorder.item(result, ()) if as_scalar and type(result.now) is np.ndarray and not result.now.ndim else result
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from kgen.ir.dtypes import DTYPES
+from kgen.ir.dtypes import DTYPES, is_numpys
 from kgen.runtime import capsules, subclasses
 
 Array = np.ndarray[Any, Any]
@@ -148,9 +148,10 @@ def view(op: str, tensor: Any) -> Array:
     address, shape, strides, dtype = memory(op, tensor)
     if not address:
         return np.empty(shape, dtype)
-    interface = {"data": (address, False), "shape": shape, "strides": strides, "typestr": dtype.str, "version": 3}
+    typestr = dtype.str if is_numpys(dtype) else f"<u{dtype.itemsize}"
+    interface = {"data": (address, False), "shape": shape, "strides": strides, "typestr": typestr, "version": 3}
     array = np.asarray(Exposed(tensor, interface))
-    return array.view(dtype) if dtype.kind == "V" else array
+    return array if is_numpys(dtype) else array.view(dtype)
 
 
 def from_array(result: Any) -> Any:
@@ -160,8 +161,9 @@ def from_array(result: Any) -> Any:
     torch, array = modules["torch"], np.asarray(result)
     if not array.flags.writeable or min(array.strides, default=0) < 0:  # a tensor can be neither
         array = array.copy()
-    is_bfloat16 = array.dtype.kind == "V"
-    return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16) if is_bfloat16 else torch.from_numpy(array)
+    if is_numpys(array.dtype):
+        return torch.from_numpy(array)
+    return torch.from_numpy(array.view(f"i{array.itemsize}")).view(getattr(torch, array.dtype.name))
 
 
 @cache

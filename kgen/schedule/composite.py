@@ -152,7 +152,7 @@ class Grouped(FoldProgram):
 
 
 def _own_state(member: Member, state: State) -> State:
-    """A member's part of a kernel's state, with its 16-bit floats typed as its spec has them."""
+    """A member's part of a kernel's state, with its storage floats typed as its spec has them."""
     own = member.program.state
     return {key: own[key] if own[key].working == state[name] else state[name] for key, name in member.fields.items()}
 
@@ -237,7 +237,7 @@ class RowProgram:
     def _worth_knowing(self, levels: Mapping[Node, int], varying: set[Node]) -> dict[Node, str]:
         """A name for each value of a row that its elements, its results or a later pass's values need."""
         roots = [root for roots in self._roots for root in roots] + list(self._across.values())
-        roots = [root.args[0] if root.dtype.working != root.dtype and root.args else root for root in roots]
+        roots = [root.args[0] if root.dtype.is_storage and root.args else root for root in roots]
         wanted = dict.fromkeys([*roots, *(arg for node in walk(roots) if node in varying for arg in node.args)])
         for node in walk([node for node in wanted if node not in varying]):
             wanted |= dict.fromkeys(arg for arg in node.args if levels[arg] < levels[node])
@@ -255,7 +255,7 @@ class RowProgram:
         kept: dict[Node, int] = {}
         for level, roots in enumerate(self._roots):
             for node in walk(roots, first):
-                is_shared = node in first and node in varying and node.dtype.working == node.dtype
+                is_shared = node in first and node in varying and not node.dtype.is_storage
                 if is_shared and len(kept) < most and self._graph.replaced({"": node}, known).cost >= WORTH_KEEPING:
                     kept[node] = first[node]
             first = dict.fromkeys(walk(roots), level) | first

@@ -130,6 +130,9 @@ class _Inliner:
     def _cast(self, node: tensor.Node, x: _Value) -> _Value:
         return self._converted(x, node.dtype, always_round=node.attribute)
 
+    def _bitcast(self, node: tensor.Node, x: _Value) -> _Value:
+        return x._replace(node=self._graph.bitcast(x.node, x.dtype, node.dtype), dtype=node.dtype)
+
     def _view(self, node: tensor.Node, x: _Value) -> _Value:
         ndim, places = len(x.dims), enumerate(node.attribute, -len(node.attribute))
         moves = {old - ndim: new for new, old in places if old is not None}
@@ -181,12 +184,12 @@ class _Inliner:
 
     def _converted(self, x: _Value, dtype: DType, *, always_round: bool = False) -> _Value:
         node = x.node if dtype == x.dtype else self._rounded(x)
-        if dtype.working != dtype and (always_round or dtype != x.dtype) and x.dtype.size > 1:
+        if dtype.needs_rounding(x.dtype) and (always_round or dtype != x.dtype):
             node = self._graph.rounded(node, dtype)
         return x._replace(node=self._graph.cast(node, dtype.working), dtype=dtype)
 
     def _rounded(self, x: _Value) -> Node:
-        """A 16-bit float is held in float32, and has to be rounded before anything that jumps on it."""
+        """A storage float is held in float32, and has to be rounded before anything that jumps on it."""
         node = self._roundings[x.node, x.dtype] = self._graph.as_stored(x.node, x.dtype)
         return node
 

@@ -60,6 +60,10 @@ class Kernel(NamedTuple):
         name = self.label
         return name if len(name) <= 160 else f"{name[:140]}_{hashlib.sha256(name.encode()).hexdigest()[:16]}"
 
+    def is_exact(self, dtype: DType) -> bool:
+        """Whether it has to load and store a storage float without changing a NaN, since it reads or sets the bits."""
+        return dtype.is_storage and dtype in getattr(self.spec, "viewed", ())
+
     @property
     def symbol(self) -> str:
         return f"kgen_{self.name}"
@@ -72,7 +76,8 @@ class Kernel(NamedTuple):
         return f"{kind}/{spec.fused or spec.name}/{self.name}.{TARGETS[self.target]}"
 
 
-_DTYPE = f"(?:_(?:{'|'.join(DTYPES)}))"
+_NAME = "|".join(DTYPES)
+_DTYPE = f"(?:_(?:{_NAME}))"
 _LABEL = re.compile(
     rf"(?P<dtype>{_DTYPE})(_from(?P<stored>{_DTYPE}+))?(_(?P<over>{'|'.join(OVER)}))?"
     + "".join(f"(?P<{flag}>_{flag})?" for flag in _FLAGS)
@@ -85,7 +90,7 @@ def named(specs: Iterable[Spec], label: str, target: str) -> Kernel | None:
     for spec in sorted(specs, key=lambda spec: -len(spec.name)):
         if label.startswith(spec.name) and (match := _LABEL.fullmatch(label, len(spec.name))):
             (dtype,), stored, memory = (
-                tuple(DTYPES[name] for name in (match[key] or "").split("_")[1:])
+                tuple(DTYPES[name] for name in re.findall(_NAME, match[key] or ""))
                 for key in ("dtype", "stored", "memory")
             )
             extents = {axis: int(match[axis]) for axis in Shape._fields if match[axis]}
@@ -108,7 +113,7 @@ def _exists(kernel: Kernel) -> bool:
         not (kernel.exclusive or kernel.reverse or kernel.long or kernel.shape),
     )
     return (
-        kernel.dtype in spec.dtypes
+        spec.takes(kernel.dtype)
         and (not kernel.over or (isinstance(spec, OVER[kernel.over]) and is_plain))
         and (not kernel.fills or is_grouped)
         and (not kernel.stored or (isinstance(spec, Computation) and len(kernel.stored) == inputs))

@@ -43,7 +43,7 @@ class Store:
 
 
 class Loops:
-    """In its graph, 16-bit floats are typed as the float32 that holds them, but for leaves and roundings."""
+    """In its graph, storage floats are typed as the float32 that holds them, but for leaves and roundings."""
 
     def __init__(self) -> None:
         self.graph = Graph()

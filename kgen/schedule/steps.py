@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from kgen.ir.dtypes import BOOL
+from kgen.ir.dtypes import BOOL, DTYPES
 from kgen.ir.scalar import Function, Node, walk
 from kgen.schedule.buffers import Buffer, Load, Step
 from kgen.schedule.composite import FoldOfGraphs, MapOfGraph, Member, RowProgram, unused
@@ -26,7 +26,8 @@ def step_of(group: Group, function_name: str, doc: str, file: str, *, is_stencil
     """A kernel that reads nothing gets a buffer that nothing makes, since each must have an input."""
     loops, lead, graph = group.loops, group.lead, group.loops.graph
     labels = loops.loads_of(filter(None, {folding.labels for folding in group.levels}))
-    used = loops.loads_of([*(x for each in group.levels for x in each.elements.values()), *group.outputs.values()])
+    roots = [*(x for each in group.levels for x in each.elements.values()), *group.outputs.values()]
+    used = loops.loads_of(roots)
     loads = [load for load in group.inputs if load in used or load not in labels]
     loads = sorted(loads, key=lambda load: math.inf if load.buffer.parameter is None else load.buffer.parameter)
     loads = loads or [Load(Buffer("unused", BOOL, ()), ())]
@@ -89,6 +90,7 @@ def step_of(group: Group, function_name: str, doc: str, file: str, *, is_stencil
         fused=name,
         args=tuple(inputs),
         program=program,
+        viewed=frozenset(DTYPES[name] for node in walk(roots) if node.op == "bitcast" for name in node.value),
         **keys,
     )
     flags = (lead.exclusive, lead.reverse) if lead else (False, False)

@@ -9,7 +9,7 @@ from typing import Protocol
 
 from kgen.errors import SpecError, shorten, unknown
 from kgen.ir import dtypes
-from kgen.ir.dtypes import DTYPES, DType
+from kgen.ir.dtypes import DTYPES, FLOAT8, DType
 from kgen.ir.primitives import FUNCTIONS, SHADOWABLE
 from kgen.ir.scalar import Graph, Node
 
@@ -142,10 +142,11 @@ class Scope:
         if name == "where":
             check_arity(name, 3, args)
             return self.graph.where(*args)
-        if name == "dtype" or name in DTYPES:
+        is_shadowed = (name in SHADOWABLE or DTYPES.get(name) in FLOAT8) and self._callables.is_own(name)
+        if name == "dtype" or (name in DTYPES and not is_shadowed):
             check_arity(name, 1, args)
             return self.graph.rounded(args[0], DTYPES.get(name, self.dtype))
-        if name in FUNCTIONS and not (name in SHADOWABLE and self._callables.is_own(name)):
+        if name in FUNCTIONS and not is_shadowed:
             check_arity(name, FUNCTIONS[name].arity, args)
             return self.graph.call(name, *args)
         if node := self._callables.inline(name, self, args):

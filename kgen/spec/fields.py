@@ -2,13 +2,13 @@
 
 import keyword
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from functools import lru_cache
 from typing import Any, TypeVar
 
 from kgen.errors import SpecError, shorten, unknown
 from kgen.ir import dtypes
-from kgen.ir.dtypes import DTYPES, FLOAT64, DType
+from kgen.ir.dtypes import DTYPES, FLOAT8, FLOAT64, DType
 from kgen.spec.expression import CONSTANTS
 from kgen.spec.model import SOLE_FIELD, ByDType, Expression, Shape
 
@@ -117,13 +117,15 @@ def bindings(value: object) -> dict[str, Expression]:
     return {variable(key): expression(entry) for key, entry in table(value).items()}
 
 
-def is_by_dtype(value: Mapping[str, object]) -> bool:
-    return all(key in DTYPES or key in dtypes.GROUPS for key in value)
+def is_by_dtype(value: Mapping[str, object], listed: Container[DType] = ()) -> bool:
+    """Spec format 1 leaves the names of float8 free, so they are dtypes only where the op has `listed` them."""
+    names = [name for name, dtype in DTYPES.items() if dtype not in FLOAT8 or dtype in listed]
+    return all(key in names or key in dtypes.GROUPS for key in value)
 
 
-def state(value: object) -> dict[str, Expression]:
+def state(value: object, listed: Container[DType] = ()) -> dict[str, Expression]:
     """An expression for each field. A table keyed by dtypes is one expression, not fields."""
-    if not isinstance(value, Mapping) or is_by_dtype(value):
+    if not isinstance(value, Mapping) or is_by_dtype(value, listed):
         return {SOLE_FIELD: expression(value)}
     if len(value) > MAX_FIELDS:
         raise SpecError(f"a state may have at most {MAX_FIELDS} fields")

@@ -114,11 +114,12 @@ def _build(cls: type[Spec], name: str, keys: dict[str, Any], place: Mapping[str,
     if fields.name(name) in _TAKEN_OP_NAMES:
         raise SpecError(f"the name {name!r} has a meaning already; did you mean 'my_{name}'?")
     values: dict[str, Any] = {}
-    for key, value in keys.items():
+    for key, value in sorted(keys.items(), key=lambda item: item[0] != "dtypes"):
         if key not in _KEYS[cls]:
             raise SpecError(unknown("key", key, [*_KEYS[cls], "modes"]), field=key)
         try:
-            values[key] = fields.CHECKS[key](value)
+            check = fields.CHECKS[key]
+            values[key] = fields.state(value, values.get("dtypes", ())) if check is fields.state else check(value)
         except SpecError as error:
             raise error.at(field=key) from None
     if issubclass(cls, Fold):
@@ -161,5 +162,5 @@ def _check_names(spec: Computation) -> None:
         for name in (name for name in getattr(spec, key, ()) if name not in spec.args):
             raise SpecError(unknown("argument", name, spec.args), field=key)
     for dtypes, target in spec.promote.entries:
-        if target not in spec.dtypes:
+        if not spec.takes(target):
             raise SpecError(f"{dtypes[0]} goes to {target}, which is not in dtypes", field="promote")

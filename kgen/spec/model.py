@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from kgen.errors import SpecError
 from kgen.ir import dtypes
-from kgen.ir.dtypes import DType
+from kgen.ir.dtypes import DTYPES, FLOAT8, FLOAT32, DType
 
 T = TypeVar("T")
 
@@ -16,17 +16,22 @@ CASTS = "conversions"  # stands for the file of the ops that convert between dty
 
 @dataclass(frozen=True)
 class ByDType(Generic[T]):
-    """A value that may differ by dtype. Of the entries that hold a dtype, the narrowest counts."""
+    """A value that may differ by dtype. Of the entries that hold a dtype, the narrowest counts.
+
+    A float8 that is in none has the widest entry that holds float32.
+    """
 
     entries: tuple[tuple[tuple[DType, ...], T], ...] = ()
 
     def get(self, dtype: DType) -> T | None:
         matches = [entry for entry in self.entries if dtype in entry[0]]
-        return min(matches, key=lambda entry: len(entry[0]))[1] if matches else None
+        if matches:
+            return min(matches, key=lambda entry: len(entry[0]))[1]
+        matches = [entry for entry in self.entries if FLOAT32 in entry[0] and dtype in FLOAT8]
+        return max(matches, key=lambda entry: len(entry[0]))[1] if matches else None
 
     def items(self) -> Iterable[tuple[DType, T]]:
-        widest_first = sorted(self.entries, key=lambda entry: len(entry[0]))[::-1]
-        return {dtype: value for chosen, value in widest_first for dtype in chosen}.items()
+        return [(dtype, value) for dtype in DTYPES.values() if (value := self.get(dtype)) is not None]
 
     def __getitem__(self, dtype: DType) -> T:
         value = self.get(dtype)
@@ -61,6 +66,10 @@ class Spec:
     table: str = ""  # where it stands in the file: "reduce.arg_extreme" for argmax
     fused: str = ""  # the function that it is a step of, if it comes from one and not from a table
 
+    def takes(self, dtype: DType) -> bool:
+        """One that lists all of `float` also takes float8, but has those kernels only where they are asked for."""
+        return dtype in self.dtypes or (dtype in FLOAT8 and set(dtypes.select("float")) <= set(self.dtypes))
+
     @property
     def cotangents(self) -> list[str]:
         """Names for the gradients of its results."""
@@ -79,15 +88,16 @@ class Computation(Spec):
     megdnn: str = ""
     ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     program: Any = None  # a step of a fused function has its graphs, and no expressions
+    viewed: frozenset[DType] = frozenset()  # the dtypes on either side of that step's bit casts
 
     def resolve(self, common: DType, *, promote: bool = True) -> DType | None:
         """The dtype in which the op takes operands of dtype `common`, if it takes them."""
         common = dtypes.default(common)
         if promote:
             common = self.promote.get(common) or common
-        if common not in self.dtypes and all(dtype.is_float for dtype in self.dtypes):
+        if not self.takes(common) and all(dtype.is_float for dtype in self.dtypes):
             common = dtypes.as_float(common)
-        return common if common in self.dtypes else None
+        return common if self.takes(common) else None
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)

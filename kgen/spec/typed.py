@@ -1,5 +1,6 @@
 """A spec for one dtype, as typed graphs. Making one finds the mistakes in its expressions."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -40,7 +41,7 @@ class Program:
 
     @property
     def needs_rounded(self) -> set[str]:
-        """The 16-bit arguments that it jumps on as they come. A fused function has to round those for it."""
+        """The storage floats that it jumps on as they come. A fused function has to round those for it."""
         return {name for name, leaf in self._leaves.items() if leaf in self.graph.taken_as_rounded}
 
     def _function(
@@ -94,23 +95,24 @@ class TypedFold(Program):
         values = elements | {"index": self.index, "count": self._count}
         self.read = self._function("read", {name: spec.read[name] for name in spec.init}, values)
         self.state = self.raw_outputs = self.read.dtypes
-        if any(kind.working != kind for kind in self.state.values()):
+        if any(kind.is_storage for kind in self.state.values()):
             self._find_unrounded_fields()
         self.outputs = self._write(self.state).dtypes
 
     def _find_unrounded_fields(self) -> None:
-        """A 16-bit field holds more bits, unless `read` and `apply` only ever pick values that have been rounded."""
+        """A storage float holds more bits, unless `read` and `apply` only ever pick values that have been rounded."""
         graph, known = self.graph, -1
         while known < (known := len(graph.unrounded)):
             for function in (self.init(self.state), self.read, self.apply(self.state)):
                 for name, node in function.results.items():
-                    if node.dtype.working != node.dtype and not graph.is_rounded(node, node.dtype):
+                    if node.dtype.is_storage and not graph.is_rounded(node, node.dtype):
                         graph.unrounded.update(graph.input(f"{side}.{name}", node.dtype) for side in "ab")
 
     @property
     def needs_rounded(self) -> set[str]:
         jumped_on = {leaf.value for leaf in self.graph.taken_as_rounded - self.graph.unrounded}
         fields = [node for name, node in self.read.results.items() if {f"a.{name}", f"b.{name}"} & jumped_on]
+        fields += [self.read.results[name] for name, x in self.init(self.state).results.items() if _is_finite_limit(x)]
         return (jumped_on | {node.value for node in walk(fields) if node.op == "input"}) & self.inputs.keys()
 
     def read_as(self, state: State) -> Function:
@@ -145,10 +147,10 @@ class TypedFold(Program):
         return self._function("write", self._outputs("write", self.spec.write), values)
 
     def _rounding(self, build: Callable[[State], Function], state: State) -> Function:
-        """A 16-bit field that is carried in a wider dtype is still rounded before anything that jumps on it."""
-        own = {name: kind if kind.working != kind else state[name] for name, kind in self.state.items()}
+        """A storage float that is carried in a wider dtype is still rounded before anything that jumps on it."""
+        own = {name: kind if kind.is_storage else state[name] for name, kind in self.state.items()}
         narrow = build(own) if own != state and self.spec.carry else None
-        if not (narrow and any(node.op == "cast" and node.dtype.working != node.dtype for node in narrow.nodes())):
+        if not (narrow and any(node.op == "cast" and node.dtype.is_storage for node in narrow.nodes())):
             return build(state)
         leaves = {f"{side}.{name}": self.graph.input(f"{side}.{name}", state[name]) for side in "ab" for name in state}
         return self.graph.adopted(narrow, leaves, held=next(state[name] for name in own if own[name] != state[name]))
@@ -176,3 +178,8 @@ class TypedFold(Program):
     def carries(self) -> bool:
         """Whether long folds go in blocks."""
         return bool(self.spec.carry) and any(dtype.is_float for dtype in self.state.values())
+
+
+def _is_finite_limit(node: Node) -> bool:
+    """Such as `lowest` in a float without infinities. Values that have not been rounded could lie beyond it."""
+    return node.is_const and node.dtype.is_storage and node.value in node.dtype.limits and math.isfinite(node.value)

@@ -11,6 +11,7 @@ from types import SimpleNamespace
 import numpy as np
 
 import kgen
+from kgen.ir.dtypes import DTYPES, FLOAT8
 from kgen.runtime.cuda import driver
 from kgen.runtime.device import dense_strides
 
@@ -132,7 +133,7 @@ class _Tensor(_Array):
 @cache
 def _module(kind):
     module = SimpleNamespace(ndarray=kind, Tensor=kind, empty=kind.empty)
-    vars(module).update({name: np.dtype(name) for name in ("float32", "int64", "uint8")})
+    vars(module).update({name: DTYPES[name].numpy for name in ("float32", "int64", "uint8", *map(str, FLOAT8))})
     module.cuda = SimpleNamespace(
         Device=_Device,
         is_initialized=lambda: True,

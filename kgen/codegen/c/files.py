@@ -37,7 +37,8 @@ def _describe(catalog: Catalog, kernel: Kernel) -> dict[str, Any]:
         element = operand("element", 0, kernel.dtype)
         return {"element": element, "inputs": [element], "outputs": [element], "headers": [], "cost": 1}
     program = program_for(catalog, kernel)
-    operands, count = [operand(*entry) for entry in names.numbered(program)], len(program.inputs)
+    operands = [operand(name, k, dtype, kernel.is_exact(dtype)) for name, k, dtype in names.numbered(program)]
+    count = len(program.inputs)
     values = {"inputs": operands[:count], "outputs": operands[count:], "operands": operands}
     if isinstance(spec, Row):
         return values | rows.describe(kernel, program, operands)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import permutations
 from typing import NamedTuple
 
-from kgen.ir.dtypes import BFLOAT16, BOOL, DTYPES, DType
+from kgen.ir.dtypes import BFLOAT16, BOOL, DTYPES, FLOAT8_E4M3FN, FLOAT8_E5M2, DType
 
 
 class Lane(NamedTuple):
@@ -60,14 +60,21 @@ def signed(size: int) -> Lane:
     return Lane(DTYPES[f"int{8 * size}"])
 
 
+def unsigned(size: int) -> Lane:
+    return Lane(DTYPES[f"uint{8 * size}"])
+
+
 def lane_of(dtype: DType) -> Lane:
     """What a value of `dtype` is once it is loaded."""
     return signed(1) if dtype == BOOL else Lane(dtype.working)
 
 
-def memory_tag(dtype: DType) -> str:
+_TAGS = {BOOL: "bool", BFLOAT16: "bf16", FLOAT8_E4M3FN: "e4m3", FLOAT8_E5M2: "e5m2"}
+
+
+def memory_tag(dtype: DType, is_exact: bool = False) -> str:
     """The end of the names of its load and store functions."""
-    return {BOOL: "bool", BFLOAT16: "bf16"}.get(dtype) or str(Lane(dtype))
+    return "exact_" * is_exact + (_TAGS.get(dtype) or str(Lane(dtype)))
 
 
 class Operand(NamedTuple):
@@ -79,11 +86,11 @@ class Operand(NamedTuple):
     bits: str  # the tag of the unsigned integer of its size
 
 
-def operand(name: str, number: int, dtype: DType) -> Operand:
-    return Operand(name, number, dtype.size, memory_tag(dtype), lane_of(dtype), f"u{8 * dtype.size}")
+def operand(name: str, number: int, dtype: DType, is_exact: bool = False) -> Operand:
+    return Operand(name, number, dtype.size, memory_tag(dtype, is_exact), lane_of(dtype), f"u{8 * dtype.size}")
 
 
-NUMBERS = [Lane(dtype) for dtype in DTYPES.values() if dtype != BOOL and dtype.working == dtype]
+NUMBERS = [Lane(dtype) for dtype in DTYPES.values() if dtype != BOOL and not dtype.is_storage]
 F32, F64 = (lane for lane in NUMBERS if lane.dtype.is_float)
 
 

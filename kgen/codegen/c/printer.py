@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from kgen.codegen import names
 from kgen.codegen.c import spellings
-from kgen.codegen.c.lanes import F32, F64, Lane, convert, lane_of, memory_tag
+from kgen.codegen.c.lanes import F32, F64, Lane, convert, lane_of, memory_tag, unsigned
 from kgen.codegen.printer import COMPARISONS, Printer, Value, applied, enclosed, infix
-from kgen.ir.dtypes import BOOL, DTYPES
+from kgen.ir.dtypes import BOOL, DTYPES, DType
 from kgen.ir.scalar import Function, Node
 
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}  # as masks, true is below false
@@ -62,8 +62,8 @@ class _VectorPrinter(Printer[Lane]):
 
     def _unrounded(self, result: Node) -> Node:
         """A store rounds. From the same operand, it shares that work with a rounding that others read."""
-        is_half = result.op == "cast" and result.dtype.working == result.args[0].dtype != result.dtype
-        return result.args[0] if self._stored and is_half and self._operands[result] else result
+        is_rounding = result.op == "cast" and result.dtype.working == result.args[0].dtype != result.dtype
+        return result.args[0] if self._stored and is_rounding and self._operands[result] else result
 
     def _type_name(self, type: Lane) -> str:
         return f"v{type}"
@@ -77,6 +77,8 @@ class _VectorPrinter(Printer[Lane]):
             return Value(f"splat_{lane}({scalar})", lane)
         if node.op == "cast":
             return self._cast(node, node.args[0])
+        if node.op == "bitcast":
+            return self._bitcast(node.args[0], *(DTYPES[name] for name in node.value))
         if node.op == "load":
             self._calls.append(spellings.Call(f"gather_{memory_tag(DTYPES[node.value])}", "gather", 8))
             return applied(self._calls[-1].function, [self._values[node.args[0]]], lane)
@@ -108,11 +110,21 @@ class _VectorPrinter(Printer[Lane]):
         if arg.dtype == BOOL:
             mask = enclosed(self._vector(arg, lane.mask), "&")
             return Value(f"(v{lane})({mask} & (v{lane.mask})splat_{lane}(1))", lane, "prefix")
-        if source == F64 and node.dtype.working != node.dtype:
+        if source == F64 and node.dtype.is_storage:
             value = applied("sticky_f32_from_f64", [value], F32)
         elif source != lane:
             value = Value(convert(value.text, source, lane), lane)
         return applied(f"round_to_{memory_tag(node.dtype)}", [value], lane) if self._must_round(node) else value
+
+    def _bitcast(self, arg: Node, source: DType, target: DType) -> Value[Lane]:
+        value, bits = self._vector(arg, lane_of(source)), unsigned(source.size)
+        if source.is_storage or target.is_storage:
+            self._calls.append(spellings.Call("", "bits", 4))
+        if source.is_storage:
+            value = applied(f"bits_of_{memory_tag(source)}", [value], bits)
+        lane = bits if target.is_storage else lane_of(target)
+        value = value if value.type == lane else Value(f"(v{lane}){enclosed(value)}", lane, "prefix")
+        return applied(f"{memory_tag(target)}_of_bits", [value], F32) if target.is_storage else value
 
     def _common_lane(self, *nodes: Node) -> Lane:
         """The lane type of operands. Masks take that of the first one that has a width."""

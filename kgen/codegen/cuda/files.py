@@ -131,9 +131,8 @@ def _printed(functions: Mapping[str, Function]) -> dict[str, Any]:
 def _common(kernel: Kernel, program: Any, functions: Iterable[Function]) -> dict[str, Any]:
     numbered, count = names.numbered(program), len(program.inputs)
     memory = kernel.memory or [dtype for _, _, dtype in numbered]
-    operands = [
-        Operand(name, k, memory_type(dtype), dtype.working.name, memory_type(memory[k])) for name, k, dtype in numbered
-    ]
+    types = {dtype: memory_type(dtype, kernel.is_exact(dtype)) for dtype in DTYPES.values()}
+    operands = [Operand(name, k, types[dtype], dtype.working.name, types[memory[k]]) for name, k, dtype in numbered]
     nodes = [node for function in functions for node in function.nodes()]
     used = {DTYPES[node.value] if node.op == "load" else node.dtype for node in nodes}
     return {
@@ -141,5 +140,5 @@ def _common(kernel: Kernel, program: Any, functions: Iterable[Function]) -> dict
         "inputs": operands[:count],
         "outputs": operands[count:],
         **batch_of(kernel.spec, program, memory)._asdict(),
-        "has_float16": FLOAT16 in {*used, *memory, *program.inputs.values()},
+        "has_float16": FLOAT16 in {*used, *memory, *program.inputs.values()} or kernel.is_exact(FLOAT16),
     }

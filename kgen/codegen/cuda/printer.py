@@ -30,8 +30,8 @@ def print_function(function: Function, *, stored: bool = False) -> Body:
     return Body(printer.statements, results, printer.leaves)
 
 
-def memory_type(dtype: DType) -> str:
-    return "bool8" if dtype == BOOL else dtype.name
+def memory_type(dtype: DType, is_exact: bool = False) -> str:
+    return "bool8" if dtype == BOOL else f"Exact<{dtype}>" if is_exact else dtype.name
 
 
 class _ScalarPrinter(Printer[DType]):
@@ -62,6 +62,9 @@ class _ScalarPrinter(Printer[DType]):
             return Value(f"{dtype}({node.value})", dtype)
         if op == "load":
             return applied(f"element_at<{memory_type(DTYPES[node.value])}>", args, dtype)
+        if op == "bitcast":
+            source, target = (memory_type(DTYPES[name], DTYPES[name].is_storage) for name in node.value)
+            return applied(f"bit_view<{target}, {source}>", args, dtype)
         if op == "where":
             condition, yes, no = (enclosed(arg, "<") if arg.operator == "?" else arg.text for arg in args)
             return Value(f"{condition} ? {yes} : {no}", dtype, "?")

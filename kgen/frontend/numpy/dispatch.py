@@ -46,6 +46,9 @@ class Method(NamedTuple):
         return found if self.is_property else found(*args, **kwargs)
 
 
+VIEW = Method("view")
+
+
 class Lowered(NamedTuple):
     result: Tensor
     is_view: bool = False  # of the first argument
@@ -74,6 +77,9 @@ def lower(
         raise NoKernelError(f"kgen has no kernel for {name_of(given)} with out=")
     if function is operator.getitem:
         return [_indexed(values.as_tensor(symbols, args[0]), args[1])], None
+    if given == VIEW:
+        made = call("view", functions.view, [values.as_tensor(symbols, args[0]), *args[1:]], kwargs)
+        return [Lowered(made, is_view=True, is_scalar=None)], None
     if function in views.PROBED and args:
         results, container, is_read_only = views.probed(
             function, values.as_tensor(symbols, args[0]), *args[1:], **kwargs

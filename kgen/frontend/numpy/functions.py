@@ -19,9 +19,21 @@ from kgen.spec.programs import program_of
 
 
 def astype(x: Tensor, dtype: Any, *, copy: bool = True) -> Tensor:
-    if isinstance(dtype, str | np.dtype) and dtype != "bfloat16" and not np.dtype(dtype).isnative:
+    return x.cast(_native(dtype), always_round=True)
+
+
+def view(x: Tensor, dtype: Any = ...) -> Tensor:
+    target = x.dtype if dtype is ... else _native(dtype)
+    if target.size != x.dtype.size:
+        raise NoKernelError("it views elements of another size")
+    return x.bitcast(target) if target != x.dtype else x.arranged(range(len(x.dims)))
+
+
+def _native(given: Any) -> DType:
+    dtype = dtype_of(given)
+    if isinstance(given, str | np.dtype) and not np.dtype(given).isnative:
         raise NoKernelError("kernels give bytes in the machine's order")
-    return x.cast(dtype_of(dtype), always_round=True)
+    return dtype
 
 
 def converted(a: Tensor, dtype: Any = None) -> Tensor:

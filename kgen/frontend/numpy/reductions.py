@@ -204,7 +204,7 @@ def nanstd(a: Tensor, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, kee
 def nan_position(name: str, a: Tensor, axis: Any = None, *, keepdims: Any = False) -> Tensor | Checked:
     if not a.dtype.is_float:
         return position(name, a, axis, keepdims=keepdims)
-    numbers = ufuncs.masked(a, _numbers_of(a), -np.inf if name == "argmax" else np.inf)
+    numbers = ufuncs.masked(a, _numbers_of(a), a.dtype.limits[name != "argmax"])
     has_none = folds.any_of(logical("all", call(np.isnan, a), axis))
     check = values.refusal(has_none, ValueError, "All-NaN slice encountered")
     return Checked(position(name, numbers, axis, keepdims=keepdims), check)

@@ -14,7 +14,7 @@ import numpy as np
 from kgen.frontend.numpy import folds, values
 from kgen.frontend.numpy.values import Check, NoKernelError, Operand, Scalar, dtype_of, pinned
 from kgen.ir import dtypes, tensor
-from kgen.ir.dtypes import BFLOAT16, BOOL, FLOAT16, DType
+from kgen.ir.dtypes import BOOL, FLOAT16, OF_ML_DTYPES, DType
 from kgen.ir.symbols import Dims, Symbols
 from kgen.ir.tensor import Tensor
 from kgen.spec import catalog
@@ -189,12 +189,12 @@ def _settled(symbols: Symbols, ufunc: np.ufunc, operands: Sequence[Operand], tak
 
 @cache
 def _loop(ufunc: np.ufunc, given: Sequence[DType], asked: DType | None) -> list[DType]:
-    """The dtypes that the ufunc takes its operands in, and that of its result. bfloat16 acts as float16 does."""
+    """The dtypes that the ufunc takes its operands in, and that of its result. Those of ml_dtypes act as float16."""
     common = dtypes.promote(*given)
-    if BFLOAT16 in given or all(kind.is_weak for kind in given):
+    if any(kind in OF_ML_DTYPES for kind in given) or all(kind.is_weak for kind in given):
         given = [dtypes.default(common)] * len(given)
-    halves = {BFLOAT16: FLOAT16}
+    halves, own = dict.fromkeys(OF_ML_DTYPES, FLOAT16), asked or common
     kinds = [(float if kind.is_float else int) if kind.is_weak else halves.get(kind, kind).numpy for kind in given]
     signature: dict[str, Any] = {"signature": (*[None] * len(given), halves.get(asked, asked).numpy)} if asked else {}
     loop = [dtype_of(kind) for kind in ufunc.resolve_dtypes((*kinds, None), **signature)]
-    return [BFLOAT16 if kind == FLOAT16 and (asked or common) == BFLOAT16 else kind for kind in loop]
+    return [own if kind == FLOAT16 and own in OF_ML_DTYPES else kind for kind in loop]

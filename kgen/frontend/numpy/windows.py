@@ -9,7 +9,7 @@ from kgen.spec import catalog
 from kgen.spec.programs import FoldProgram
 from kgen.transforms import demands
 
-_POINTWISE = ("map", "primitive", "cast", "layout")
+_POINTWISE = ("map", "primitive", "cast", "bitcast", "layout")
 _SEPARABLE = ("sum", "mean", "min", "max", "nanmin", "nanmax")  # over several axes, they can take one at a time
 
 

@@ -35,7 +35,7 @@ class Op(Function, Generic[S]):
     def kernel(self, *operands: Any) -> Kernel:
         """Unless a subclass says otherwise, it has the dtype of the first operand."""
         dtype = arrays.dtype_of(arrays.as_array(self.name, operands[0]).dtype)
-        if dtype not in self.spec.dtypes:
+        if not self.spec.takes(dtype):
             raise promotion.unsupported(self.spec, dtype)
         return Kernel(self.spec, dtype)
 

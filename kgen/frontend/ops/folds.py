@@ -114,11 +114,11 @@ class FoldOp(Op[Fold]):
         asked = None if options.dtype is None else arrays.named_dtype(spec.name, options.dtype)
         follows = self.library.follows_operands(spec)
         dtype = asked if asked and follows else promotion.computed_in(spec, given, promote=self.promote)
-        if dtype not in spec.dtypes:
+        if not spec.takes(dtype):
             raise promotion.unsupported(spec, dtype)
         if follows and targets and not asked:  # a wider `out` widens the arithmetic, as in NumPy
             wider = dtypes.promote(dtype, *(arrays.dtype_of(target.dtype) for target in targets))
-            dtype = wider if wider in spec.dtypes and wider.is_float == dtype.is_float else dtype
+            dtype = wider if spec.takes(wider) and wider.is_float == dtype.is_float else dtype
         positions = isinstance(spec, Reduce) and self._has_positions()
         kernel = Kernel(
             spec,

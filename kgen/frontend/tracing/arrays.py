@@ -61,8 +61,9 @@ class Array:
         self._tensor, self.keeps, self.root, self.variable = tensor, keeps, None, None
 
     def viewed(self, tensor: Tensor, function: Callable[..., Any], parts: Sequence[Any], key: Any = None) -> "Array":
-        """`tensor` must only move the elements of this one's."""
-        view = Array(self.dtype, tensor.dims, tensor, None, False, self.in_numpy, self.from_arguments)
+        """`tensor` must only move the elements of this one's, or take their bits as another dtype."""
+        dtype = tensor.dtype.numpy if tensor.op == "bitcast" else self.dtype
+        view = Array(dtype, tensor.dims, tensor, None, False, self.in_numpy, self.from_arguments)
         view.view = View(self, function, parts, key, self.view.depth + 1 if self.view else 0)
         view.root = self.root or self
         view._over, view.leaves, view.is_read_only = view.root._tensor, self.leaves, self.is_read_only

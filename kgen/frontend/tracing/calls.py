@@ -19,6 +19,7 @@ from kgen.frontend.tracing.pending import Write
 from kgen.frontend.tracing.plans import Plan, Ref, Symbol
 from kgen.frontend.tracing.trace import Trace
 from kgen.frontend.tracing.tracers import Intercepted, Number, Proxy, Tracer, is_tracer
+from kgen.ir import dtypes
 from kgen.runtime import arrays, tensors
 
 NOT_RUN = object()  # for a result that a replay of the plan has yet to give
@@ -136,7 +137,7 @@ def _exported(trace: Trace, array: Array, made: dict[Array, Any]) -> Ref:
         return ref if type(trace.leaves[ref].node.value) is list else trace.given(ref)
     if array.in_numpy and array not in made:
         if trace.has_tensors:
-            is_new = not array.is_shared and array.dtype.kind != "V"
+            is_new = not array.is_shared and dtypes.is_numpys(array.dtype)
             made[array] = trace.pending.call(sys.modules["torch"].from_numpy if is_new else tensors.from_array, ref)
         elif array.is_scalar and not array.variable.holds_scalar:
             made[array] = trace.pending.call(operator.getitem, ref, ())

@@ -38,7 +38,7 @@ def view(function: Callable[..., Any], owner: Any, *args: Any, **kwargs: Any) ->
     nowhere = device.viewed(np.zeros(1, array.dtype), array.shape, array.strides)
     result = function(nowhere, *args, **kwargs)
     offset = result.ctypes.data - nowhere.ctypes.data if result.size else 0
-    return _viewed(array, result.shape, result.strides, offset)
+    return _viewed(array._replace(dtype=result.dtype), result.shape, result.strides, offset)
 
 
 def _can_view(array: Any, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
@@ -59,6 +59,8 @@ def _viewed(array: Any, shape: tuple[int, ...], strides: tuple[int, ...], offset
     if array.library == "torch":
         if min(strides, default=0) < 0:
             raise ValueError("a tensor cannot be viewed with a negative step")
+        if arrays.named_dtype("view", owner.dtype).numpy != array.dtype:
+            owner = owner.view(getattr(modules["torch"], array.dtype.name))
         return owner.as_strided(shape, [stride // size for stride in strides], owner.storage_offset() + offset // size)
     if array.library == "cupy":
         return modules["cupy"].ndarray(shape, array.dtype, owner.data + offset, strides)

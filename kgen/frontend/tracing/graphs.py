@@ -57,7 +57,7 @@ def recipe(trace: Trace, function: Any, args: Sequence[Any], kwargs: Mapping[str
         raise NoKernelError("it takes a slice, or joins arrays")
     first = results[0]
     keeps_order = (first.is_scalar is not True and not first.is_view and function is not np.where) or first.selection
-    if keeps_order and found and not found[0].dtype.isnative:
+    if (keeps_order or function == dispatch.VIEW) and found and not found[0].dtype.isnative:
         raise NoKernelError("kernels give bytes in the machine's order")
     if not outs and first.selection and meshes.suits(trace, first.selection, found[0]):
         return Recipe(partial(meshes.gather, first.selection), Work(math.prod(first.result.shape)), can_repeat=False)
@@ -66,7 +66,7 @@ def recipe(trace: Trace, function: Any, args: Sequence[Any], kwargs: Mapping[str
     work = work_of(trace, [x.result for x in results])
     if outs:
         action = partial(writes.write, writes.to_outs(trace, results, outs, function, found))
-    elif first.is_view:
+    elif first.is_view and not (function == dispatch.VIEW and found[0].is_scalar):
         action = views.viewing(trace, results, make, function, args, kwargs)
     else:
         action = making(results, make, found)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from kgen.frontend.numpy.dispatch import Lowered
+from kgen.frontend.numpy.dispatch import VIEW, Lowered
 from kgen.frontend.numpy.values import NoKernelError
 from kgen.frontend.tracing import recipes, steps, templates
 from kgen.frontend.tracing.arrays import Array, new_array
@@ -22,7 +22,9 @@ def viewing(
 ) -> "partial[Any]":
     """A recipe's action."""
     tensor = results[0].result
-    if not is_tracer(args[0]) or (args[0]._array.in_numpy and not tensor.dims and not args[0]._array.dims):
+    if function == VIEW:  # the real array takes only NumPy's own dtypes
+        args, kwargs = (args[0], tensor.dtype.numpy), {}
+    elif not is_tracer(args[0]) or (args[0]._array.in_numpy and not tensor.dims and not args[0]._array.dims):
         raise NoKernelError("it views a single number")
     base, trace.symbols.shows_ranks = args[0]._array, True
     if base.is_scalar and results[0].is_read_only:

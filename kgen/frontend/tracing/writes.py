@@ -95,6 +95,7 @@ def assignment(trace: Trace, function: Any, operands: Sequence[Any], found: list
         selection = indexing.select(array, key)
         new = ufuncs.fitted(array.dtype, selection.dims, given, trace.symbols)
         _check_axes(function, value, given, selection.dims)
+        _check_dtype(found[0])
         return Scatter(function == np.add.at, selection, new)
     _check_axes(function, value, given, part.dims)
     return _update(0, found[0], part, new.copied())
@@ -106,6 +107,12 @@ def _check_axes(function: Any, value: Any, given: values.Operand, dims: Dims) ->
         raise NoKernelError("its value has too many axes")
 
 
+def _check_dtype(array: Array) -> None:
+    whole = (array.root or array).tensor
+    if demands.source(array.tensor, [whole])[0] is not whole:
+        raise NoKernelError("it writes through a view of another dtype")
+
+
 def scatter(change: Scatter, trace: Trace, found: list[Array]) -> None:
     adds, selection, value = change
     operands = meshes.scatter_operands(selection, value, trace, found)  # they keep what a flush would let go of
@@ -114,6 +121,7 @@ def scatter(change: Scatter, trace: Trace, found: list[Array]) -> None:
 
 
 def _update(place: int, array: Array, old: Tensor, new: Tensor) -> Update:
+    _check_dtype(array)
     whole = (array.root or array).tensor
     part = demands.source(old, [whole])[1]
     if part == sections.whole(whole.shape):

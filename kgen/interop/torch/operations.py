@@ -10,7 +10,7 @@ from torch.fx import Node
 from kgen.frontend.aten import lowering, pointwise
 from kgen.frontend.aten.lowering import Name, Operation, Subgraph
 from kgen.frontend.numpy.values import NoKernelError
-from kgen.ir.dtypes import DTYPES, DType
+from kgen.ir.dtypes import DTYPES, FLOAT8, DType
 
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _RENAMED = {"self": "x", "input": "x", "a": "x", "inp": "x"}
@@ -41,7 +41,9 @@ def memory_of(node: Node) -> object:
 
 
 def dtype_of(dtype: Any) -> DType | None:
-    return DTYPES.get(str(dtype).removeprefix("torch."))
+    """None for float8 too: PyTorch's casts to that have rules of their own."""
+    known = DTYPES.get(str(dtype).removeprefix("torch."))
+    return None if known in FLOAT8 else known
 
 
 def is_plain(x: Any) -> bool:

@@ -35,7 +35,7 @@ def scatter(library: Library, spec: Mesh, data: DeviceArray, value: Any, selecti
         settles = spec.action == "set" or sums_apart
         checked = indices.check(queue, library, data.shape, selection, settles=settles)
         mover = _Mover(queue, library, spec, selection, checked)
-        if sums_apart:  # 16-bit floats are summed in float32, each where its target is selected last
+        if sums_apart:  # storage floats are summed in float32, each where its target is selected last
             sums = queue.workspace(selection.shape, working)
             mover.move("get", view, checked.targets, sums)
             mover.move("incr", sums, checked.lasts, value)

@@ -20,19 +20,17 @@ enum { STAGED = 256 };  // elements
         store_##to(rest, load_##from(rest));                                                 \
         memcpy(run[1].data + i * to_size, rest, (n - i) * to_size);                          \
     }
-KGEN_CONVERTER(widen_f16, f16, 2, f32, 4)
-KGEN_CONVERTER(narrow_f16, f32, 4, f16, 2)
-KGEN_CONVERTER(widen_bf16, bf16, 2, f32, 4)
-KGEN_CONVERTER(narrow_bf16, f32, 4, bf16, 2)
-
-const kgen_half_format kgen_float16_format = {
-    .widen = {.signature = {.itemsize = {2, 4}}, .contiguous = widen_f16},
-    .narrow = {.signature = {.itemsize = {4, 2}}, .contiguous = narrow_f16},
-};
-const kgen_half_format kgen_bfloat16_format = {
-    .widen = {.signature = {.itemsize = {2, 4}}, .contiguous = widen_bf16},
-    .narrow = {.signature = {.itemsize = {4, 2}}, .contiguous = narrow_bf16},
-};
+#define KGEN_FORMAT(dtype, tag, size)                                                \
+    KGEN_CONVERTER(widen_##tag, tag, size, f32, 4)                                   \
+    KGEN_CONVERTER(narrow_##tag, f32, 4, tag, size)                                  \
+    const kgen_half_format kgen_##dtype##_format = {                                 \
+        .widen = {.signature = {.itemsize = {size, 4}}, .contiguous = widen_##tag},  \
+        .narrow = {.signature = {.itemsize = {4, size}}, .contiguous = narrow_##tag} \
+    };
+KGEN_FORMAT(float16, f16, 2)
+KGEN_FORMAT(bfloat16, bf16, 2)
+KGEN_FORMAT(float8_e4m3fn, e4m3, 1)
+KGEN_FORMAT(float8_e5m2, e5m2, 1)
 
 static void add_rows(kgen_run data, kgen_picks picks, kgen_run value, int64_t n)
 {
@@ -99,18 +97,18 @@ static char *element_at(const part *part, int d, char *halves, int64_t i)
 // Copies the axes from d on out of the whole, or `back` into it.
 static void copy_part(const part *part, int d, char *halves, char *sums, bool back)
 {
-    const int last = part->whole->ndim - 1;
+    const int last = part->whole->ndim - 1, size = part->format->widen.signature.itemsize[0];
     for (int64_t i = 0; d < last && i < part->shape[d]; i++)
         copy_part(part, d + 1, element_at(part, d, halves, i), sums + i * part->strides[d], back);
     for (int64_t first = 0, length = last < 0 ? 1 : part->shape[last]; d >= last && first < length; first += STAGED) {
         const int64_t n = kgen_min(STAGED, length - first);
-        uint16_t bits[STAGED];
-        const kgen_run narrow = {(char *)bits, 2, 0}, wide = {sums + 4 * first, 4, 0};
+        char bits[2 * STAGED];
+        const kgen_run narrow = {bits, size, 0}, wide = {sums + 4 * first, 4, 0};
         if (back)
             part->format->narrow.contiguous((kgen_run[]){wide, narrow}, n);
         for (int64_t i = 0; i < n; i++) {
             char *element = element_at(part, last, halves, first + i);
-            memcpy(back ? element : (char *)&bits[i], back ? (char *)&bits[i] : element, 2);
+            memcpy(back ? element : bits + i * size, back ? bits + i * size : element, size);
         }
         if (!back)
             part->format->widen.contiguous((kgen_run[]){narrow, wide}, n);

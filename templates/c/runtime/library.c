@@ -357,8 +357,9 @@ kgen_status kgen_call_mesh(const kgen_mesh_kernel *kernel, const kgen_operand *o
 kgen_status kgen_call_incr(const kgen_half_format *format, const kgen_operand *operands, bool batched,
                            const kgen_indices *indices, int count)
 {
-    static const kgen_mesh_kernel described = {
-        .signature = {.inputs = 1, .outputs = 1, .itemsize = {2, 2}},
+    const int size = format->widen.signature.itemsize[0];
+    const kgen_mesh_kernel described = {
+        .signature = {.inputs = 1, .outputs = 1, .itemsize = {size, size}},
         .writes = true,
     };
     return run_mesh(&described, format, operands, batched, indices, count);

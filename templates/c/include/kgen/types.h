@@ -26,6 +26,9 @@ typedef struct {
 // The bits of the 16-bit floats.
 typedef uint16_t kgen_float16, kgen_bfloat16;
 
+// And those of the 8-bit floats.
+typedef uint8_t kgen_float8_e4m3fn, kgen_float8_e5m2;
+
 // An `axis` may be negative, to count from the last, or this, to go through all elements in C order.
 enum { KGEN_ALL_AXES = 1 << 30 };
 

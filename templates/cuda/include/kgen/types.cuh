@@ -30,7 +30,16 @@ using float64 = double;
 // These exist only in memory: `working` gives the value to compute with.
 struct float16 { uint16 bits; };
 struct bfloat16 { uint16 bits; };
+struct float8_e4m3fn { uint8 bits; };
+struct float8_e5m2 { uint8 bits; };
 struct bool8 { uint8 bits; };
+
+// The bits of a float's fraction, its exponent's bias, and the codes without a sign that overflow and NaN become.
+template <class T> struct Format;
+template <> struct Format<float16> { enum : uint32 { FRACTION = 10 }; };
+template <> struct Format<bfloat16> { enum : uint32 { FRACTION = 7 }; };
+template <> struct Format<float8_e4m3fn> { enum : uint32 { FRACTION = 3, BIAS = 7, BEYOND = 0x7f, NO_NUMBER = 0x7f }; };
+template <> struct Format<float8_e5m2> { enum : uint32 { FRACTION = 2, BIAS = 15, BEYOND = 0x7c, NO_NUMBER = 0x7e }; };
 
 constexpr int BLOCK = 256, WARP = 32;  // threads
 
@@ -58,8 +67,49 @@ KGEN_DEVICE float32 working(bfloat16 x) { return bit_cast<float32>(uint32(x.bits
 KGEN_DEVICE float32 working(float16 x) { return __half2float(__ushort_as_half(x.bits)); }
 #endif
 
-// Narrows so that a second rounding, to 16 bits, gives what a single one would: the bits that are
-// dropped leave their trace in the lowest bit that is kept.
+template <class T> KGEN_DEVICE float32 from_float8(T x)
+{
+    using F = Format<T>;
+    const uint32 size = x.bits & 0x7f, sign = uint32(x.bits >> 7) << 31;
+    const uint32 not_finite = size == F::BEYOND && size != F::NO_NUMBER ? 0x7f800000 : 0x7fc00000;
+    const float32 finite = bit_cast<float32>(size << (23 - F::FRACTION)) * bit_cast<float32>((254 - F::BIAS) << 23);
+    return bit_cast<float32>(sign | (size >= F::BEYOND ? not_finite : bit_cast<uint32>(finite)));
+}
+
+KGEN_DEVICE float32 working(float8_e4m3fn x) { return from_float8(x); }
+KGEN_DEVICE float32 working(float8_e5m2 x) { return from_float8(x); }
+
+// Adding a power of two rounds the value to T's precision, and leaves the significand in the sum's low bits.
+template <class T> KGEN_DEVICE T to_float8(float32 x)
+{
+    using F = Format<T>;
+    const uint32 bits = bit_cast<uint32>(x), least = (128 - F::BIAS) << 23, shift = 23 - F::FRACTION;
+    const uint32 beyond = (F::BEYOND << shift) + least - (1 << 23);
+    const uint32 size = (bits & 0x7fffffff) < beyond ? bits & 0x7fffffff : beyond;
+    const uint32 binade = size < least ? least : size & 0x7f800000;
+    const uint32 sum = bit_cast<uint32>(bit_cast<float32>(size) + bit_cast<float32>(binade + (shift << 23)));
+    return {uint8((x != x ? F::NO_NUMBER : ((binade - least) >> shift) + (sum & 0xff)) | bits >> 31 << 7)};
+}
+
+// A float whose NaNs keep their bits on the way to float32 and back, for kernels that view it as another dtype.
+template <class T> struct Exact {
+    using Plain = T;
+    static constexpr uint32 PAYLOAD = (1 << Format<T>::FRACTION) - 1, SHIFT = 23 - Format<T>::FRACTION;
+    static constexpr uint32 SIGN = 8 * sizeof(T) - 1, ALL_BUT_SIGN = (1 << SIGN) - 1;
+    Bits<T> bits;
+};
+template <class T> constexpr bool is_exact = false;
+template <class T> constexpr bool is_exact<Exact<T>> = true;
+
+template <class T> KGEN_DEVICE float32 working(Exact<T> x)
+{
+    const float32 value = working(T{x.bits});
+    const uint32 nan = uint32(x.bits) >> x.SIGN << 31 | 0x7f800000 | (x.bits & x.PAYLOAD) << x.SHIFT;
+    return value != value ? bit_cast<float32>(nan) : value;
+}
+
+// Narrows so that a second rounding, to 16 bits or 8, gives what a single one would: the bits that
+// are dropped leave their trace in the lowest bit that is kept.
 template <class T> KGEN_DEVICE float32 sticky(T x) { return float32(x); }
 KGEN_DEVICE float32 sticky(float64 x)
 {
@@ -73,6 +123,14 @@ template <class To, class From> KGEN_DEVICE To convert(From from)
         return from;
     } else if constexpr (is_same<To, bool8>) {
         return {bool(working(from))};
+    } else if constexpr (is_exact<To>) {
+        const float32 x = sticky(working(from));
+        const uint32 bits = bit_cast<uint32>(x), payload = bits >> To::SHIFT & To::PAYLOAD;
+        const bool has_payload = x != x && payload && !is_same<typename To::Plain, float8_e4m3fn>;
+        const uint32 nan = bits >> 31 << To::SIGN | (To::ALL_BUT_SIGN & ~To::PAYLOAD) | payload;
+        return {has_payload ? Bits<To>(nan) : convert<typename To::Plain>(x).bits};
+    } else if constexpr (is_same<To, float8_e4m3fn> || is_same<To, float8_e5m2>) {
+        return to_float8<To>(sticky(working(from)));
     } else if constexpr (is_same<To, bfloat16>) {
         const float32 x = sticky(working(from));
         const uint32 bits = bit_cast<uint32>(x);
@@ -88,6 +146,12 @@ template <class To, class From> KGEN_DEVICE To convert(From from)
 
 // A value of the dtype T, in the type that it is computed in.
 template <class T, class From> KGEN_DEVICE auto as(From from) { return working(convert<T>(from)); }
+
+// NumPy's `view`, of a value in the type that it is computed in.
+template <class To, class From, class Held> KGEN_DEVICE auto bit_view(Held x)
+{
+    return working(bit_cast<To>(convert<From>(x)));
+}
 
 // Threads past the end of their operands have the null address.
 template <class T> KGEN_DEVICE auto element_at(int64 address) { return working(address ? *(const T *)address : T{}); }
