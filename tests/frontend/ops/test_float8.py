@@ -87,7 +87,8 @@ def test_promotion_is_that_of_ml_dtypes():
 def test_arithmetic_and_jumps_on_every_pair(fuse, dtype):
     def function(x, y, small):
         jumps = x * y > 1, np.floor(x / y), np.isfinite(x + x), np.isnan(y * y), np.isinf(x), x == small, x < 1000
-        return x + y, x - 1.3, np.maximum(x, y), np.where(x < y, x, 0.3), x * small, x.astype(bfloat16) * y, *jumps
+        choices = np.maximum(x, y), np.where(x < y, x, 0.3), np.clip(x, -1000, 0.3)
+        return x + y, x - 1.3, x * small, x.astype(bfloat16) * y, *choices, *jumps
 
     x, y = np.meshgrid(codes(dtype), codes(dtype))
     assert_like_numpy(fuse, function, x, y, y.view(np.int8).copy())
