@@ -189,8 +189,8 @@ def test_a_failed_compile_shows_the_message_and_the_source(generate, folder, tmp
 
 def test_a_package_of_a_newer_format_says_so(generate, folder):
     generate()
-    edit(folder / "manifest.toml", "format = 5", "format = 99")
-    assert "format 99, but this kgen reads 5; upgrade" in python("-c", "import my_ops.ops", cwd=folder.parent).stderr
+    edit(folder / "manifest.toml", "format = 6", "format = 99")
+    assert "format 99, but this kgen reads 6; upgrade" in python("-c", "import my_ops.ops", cwd=folder.parent).stderr
 
 
 def test_a_package_passes_the_type_checker(generate, folder):
