@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from kgen.codegen import names
-from kgen.codegen.c import spellings
+from kgen.codegen.c import idioms, spellings
 from kgen.codegen.c.lanes import F32, F64, Lane, convert, lane_of, memory_tag
 from kgen.codegen.printer import COMPARISONS, Printer, Value, applied, enclosed, infix
 from kgen.ir.dtypes import BOOL, DTYPES
@@ -36,7 +36,8 @@ def print_function(
 
     `instead` names the function to call for some nodes. It must be in the same header as the usual one.
     """
-    return _VectorPrinter(function, stored, instead or {}).body(any_mask)
+    function, instead = idioms.rewritten(function, instead or {})
+    return _VectorPrinter(function, stored, instead).body(any_mask)
 
 
 class _VectorPrinter(Printer[Lane]):
@@ -80,6 +81,8 @@ class _VectorPrinter(Printer[Lane]):
         if node.op == "load":
             self._calls.append(spellings.Call(f"gather_{memory_tag(DTYPES[node.value])}", "gather", 8))
             return applied(self._calls[-1].function, [self._values[node.args[0]]], lane)
+        if node.op == "nearest_low_bits":
+            return applied(node.op, [self._vector(node.args[0], F32)], lane)
         if node.op == "where":
             condition, *choices = node.args
             lane = self._common_lane(*choices, *[condition] * (node.dtype == BOOL))

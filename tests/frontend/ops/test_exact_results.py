@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 from ml_dtypes import finfo
-from reference import FLOATS
-from samples import assert_same
+from reference import FLOATS, maximum, minimum
+from samples import assert_same, edge_combinations
 
 
 def exactly(dtype, *columns):
@@ -78,3 +78,18 @@ def test_in_fused_functions(fuse):
 def test_a_files_own_op_comes_before_a_primitive_that_took_its_name_later(load):
     table = '[elemwise.{}]\ndtypes = ["float64"]\nargs = ["x"]\nexpr = "{}"\n'
     assert load(table.format("log2", "log2(x) + 10") + table.format("f", "log2(x)")).f(8.0) == 13
+
+
+@pytest.mark.parametrize("dtype", ["float32", pytest.param("float64", marks=pytest.mark.exhaustive)])
+def test_bounds_keep_nan_and_tell_the_zeros_apart(fuse, dtype):
+    """The C target has shorter forms of these."""
+
+    def bounds(x, y):
+        constants = [f(x, limit) for f in (np.minimum, np.maximum) for limit in (0.0, -0.0)]
+        choices = np.where(x < y, x, y), np.where(x < y, y, x), np.where(x > y, x, y), np.where(x > y, y, x)
+        return *constants, np.clip(x, -1, 1), *choices
+
+    x, y = edge_combinations(np.dtype(dtype), 2)
+    constants = [f(x, np.full_like(x, limit)) for f in (minimum, maximum) for limit in (0.0, -0.0)]
+    for actual, expected in zip(fuse(bounds)(x, y), [*constants, *bounds(x, y)[4:]], strict=True):
+        assert_same(actual, expected)
