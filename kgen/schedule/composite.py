@@ -22,10 +22,13 @@ class Member(NamedTuple):
 
 
 class MapOfGraph(MapProgram):
-    """A stencil has `numbers`: the names of those of its inputs that have one element, in any call."""
+    """`numbers` names inputs that have one element in any call, and so can stay in registers."""
 
-    def __init__(self, inputs: Mapping[str, DType], function: Function, numbers: Sequence[str] | None = None) -> None:
-        self.inputs, self.function, self.outputs, self.numbers = dict(inputs), function, function.dtypes, numbers
+    def __init__(
+        self, inputs: Mapping[str, DType], function: Function, numbers: Sequence[str] = (), is_stencil: bool = False
+    ) -> None:
+        self.inputs, self.function, self.outputs = dict(inputs), function, function.dtypes
+        self.numbers, self.is_stencil = numbers, is_stencil
 
     @property
     def needs_rounded(self) -> set[str]:

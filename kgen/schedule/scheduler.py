@@ -1,10 +1,13 @@
 """The schedule of a tensor graph. It depends on no array or extent, so the turns of a loop find the same one."""
 
+import math
 from functools import lru_cache
 from typing import NamedTuple
 
 from kgen.ir.tensor import Graph
 from kgen.schedule.buffers import Buffer, Load, Output, Schedule, Step, natural
+
+_WORTH_HOLDING = 2  # single numbers; one alone slows a loop too little to get a kernel of its own
 
 
 class Options(NamedTuple):
@@ -13,6 +16,7 @@ class Options(NamedTuple):
     file: str = ""
     rows: bool = True  # a kernel may make several passes over each row
     specialises: bool = False  # other ranks and numbers may get other kernels, where those are far quicker
+    holds_numbers: bool = False  # a map keeps its single numbers in registers, even where nothing else specialises
     stencils: bool = False  # its maps read sections of arrays
     is_backward: bool = False  # several of its kernels read what follows from a row's number
     stores_costly: bool = False  # what two kernels would each compute; on a device, memory costs more than that
@@ -33,7 +37,9 @@ def schedule(graph: Graph, options: Options) -> Schedule:
         loops, results = inline.inline(graph, worth_hoisting * options.specialises, stored)
         kernels = groups.group(loops, results, options.rows, options.spare)
     named = options.name, options.doc, options.file
-    return Schedule([steps.step_of(each, *named, is_stencil=options.stencils) for each in kernels], results)
+    fewest = 1 if options.holds_numbers else _WORTH_HOLDING if options.specialises else math.inf
+    made = [steps.step_of(each, *named, is_stencil=options.stencils, fewest_held=fewest) for each in kernels]
+    return Schedule(made, results)
 
 
 def _own_kernel(graph: Graph) -> Step | None:

@@ -22,8 +22,11 @@ def identifier(name: str) -> str:
     return plain[:48] or "f"
 
 
-def step_of(group: Group, function_name: str, doc: str, file: str, *, is_stencil: bool) -> Step:
-    """A kernel that reads nothing gets a buffer that nothing makes, since each must have an input."""
+def step_of(group: Group, function_name: str, doc: str, file: str, *, is_stencil: bool, fewest_held: float) -> Step:
+    """A kernel that reads nothing gets a buffer that nothing makes, since each must have an input.
+
+    A map with `fewest_held` single numbers or more keeps them in registers, and so takes no arrays in their places.
+    """
     loops, lead, graph = group.loops, group.lead, group.loops.graph
     labels = loops.loads_of(filter(None, {folding.labels for folding in group.levels}))
     used = loops.loads_of([*(x for each in group.levels for x in each.elements.values()), *group.outputs.values()])
@@ -59,9 +62,9 @@ def step_of(group: Group, function_name: str, doc: str, file: str, *, is_stencil
     axes = lead.axes if lead else frozenset()
     if not lead:
         numbers = [name for name, load in zip(inputs, loads, strict=True) if not load.buffer.dims]
-        stencil = (numbers if len(numbers) < len(inputs) else []) if is_stencil else None
-        kind, program = Elemwise, MapOfGraph(inputs, function, stencil)
-        parts = [function, *[stencil] * is_stencil]
+        held = numbers if (1 if is_stencil else fewest_held) <= len(numbers) < len(inputs) else []
+        kind, program = Elemwise, MapOfGraph(inputs, function, held, is_stencil)
+        parts = [function, held] if is_stencil else [function, *held]
     elif group.is_row:
         placements = [load.placement for load in loads] + [output.placement for output in group.outputs]
         per_row = frozenset(k for k, placement in enumerate(placements) if axes.isdisjoint(placement))

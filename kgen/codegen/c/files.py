@@ -15,6 +15,7 @@ from kgen.spec.model import Computation, Fold, Row
 from kgen.stamp import stamp
 
 COSTLY = 16  # instructions: such a loop outlasts its loads, and a map's is not worth a copy for each layout
+LOOKUP = 64  # instructions for a full vector of bytes, from which a table is quicker
 
 
 def kernel_source(catalog: Catalog, kernel: Kernel) -> str:
@@ -46,11 +47,15 @@ def _describe(catalog: Catalog, kernel: Kernel) -> dict[str, Any]:
     if isinstance(spec, Fold):
         return values | folds.describe(kernel, program)
     body = print_function(program.function, stored=True)
-    if (numbers := getattr(program, "numbers", None)) is not None:
-        values["numbers"] = [x for x, name in zip(operands, program.inputs, strict=False) if name in numbers]
+    numbers = getattr(program, "numbers", ())
+    held = [x for x, name in zip(operands, program.inputs, strict=False) if name in numbers]
+    widest = max(body.widest, body.least_widest, *(x.lane.size for x in operands))
+    is_of_bytes = [x.size for x in operands if x not in held] == [1, 1]
     return values | {
+        "numbers": held,
+        "has_table": is_of_bytes and program.function.cost * widest >= LOOKUP,
         "compute": body,
         "headers": sorted(body.headers),
-        "widest": max(body.widest, body.least_widest, *(x.lane.size for x in operands)),
+        "widest": widest,
         "cost": program.function.cost,
     }
