@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from kgen import interop as _interop  # noqa: F401 (it registers its backends)
-from kgen.api import explain, fuse, grad, grouped, load, rolling, source, vjp
+from kgen.api import explain, fuse, grad, grouped, load, quantized, rolling, source, vjp
 from kgen.errors import SpecError, TraceError
 from kgen.locks import delays_forks as _delays_forks
 from kgen.runtime.threads import get_num_threads, set_num_threads
@@ -16,12 +16,14 @@ from kgen.toolchain.errors import BuildError
 
 if TYPE_CHECKING:
     from kgen import cuda, ops
+    from kgen.frontend.quantized.formats import Quantized
     from kgen.spec.declared import Elemwise, Reduce, Scan
 
 __version__ = "0.3.0"
 __all__ = [
     "BuildError",
     "Elemwise",
+    "Quantized",
     "Reduce",
     "Scan",
     "SpecError",
@@ -34,6 +36,7 @@ __all__ = [
     "grouped",
     "load",
     "ops",
+    "quantized",
     "rolling",
     "set_num_threads",
     "source",
@@ -48,4 +51,6 @@ def __getattr__(name: str) -> Any:
         return import_module(f"kgen.{name}")
     if name in ("Elemwise", "Reduce", "Scan"):
         return getattr(import_module("kgen.spec.declared"), name)
+    if name == "Quantized":
+        return import_module("kgen.frontend.quantized.formats").Quantized
     raise AttributeError(f"module 'kgen' has no attribute {name!r}")

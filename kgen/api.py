@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache, partial
 from types import ModuleType
@@ -16,6 +17,7 @@ from kgen.schedule.kernels import OVER, TARGETS
 from kgen.spec import loader
 
 if TYPE_CHECKING:
+    from kgen.frontend.quantized.formats import Quantized
     from kgen.frontend.tracing.report import Report
     from kgen.spec.declared import Declared
 
@@ -44,6 +46,28 @@ def fuse(function: Callable[..., Any] | None = None, *, strict: bool = False) ->
     from kgen.frontend.fused import Fused
 
     return partial(fuse, strict=strict) if function is None else Fused(function, strict=strict)
+
+
+def quantized(
+    op: Callable[..., Any],
+    inputs: "Sequence[Quantized | None]",
+    output: "Quantized | Sequence[Quantized | None] | None",
+    *,
+    rounding: str = "even",
+) -> Callable[..., Any]:
+    """A fused function on codes: it decodes its operands, applies an op or a function in float32, and encodes that.
+
+    None stands for plain floats, and a list as `output` for several results. Halves round to "even", or "away" from 0.
+    """
+    return _quantized().quantized(op, inputs, output, rounding, sys._getframe(1))  # type: ignore[no-any-return]
+
+
+@cache
+@delays_forks
+def _quantized() -> ModuleType:
+    from kgen.frontend.quantized import functions
+
+    return functions
 
 
 def rolling(op: Callable[..., Any], /, *arrays: Any, window: int, axis: Any = -1, out: Any = None) -> Any:

@@ -116,6 +116,10 @@ class Selection:
                     self._add(kernel._replace(long=True))
         for name in self.functions:
             has_calls = any(label.partition("(")[0].strip() == name for label in named_too)
+            if made := self._specs.functions[name].made:
+                for target in targets:
+                    self.add(f"{name}({', '.join(made.operands)})", target)
+                continue
             parameters = inspect.signature(self._specs.functions[name].function).parameters.values()
             count = sum(each.default is each.empty and each.kind <= each.POSITIONAL_OR_KEYWORD for each in parameters)
             for dtype in (dtype for each in names or ["float32"] * (not has_calls) for dtype in dtypes.select(each)):

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from types import FunctionType, MethodType
-from typing import Any
+from typing import Any, NamedTuple
 
 from kgen import resources
 from kgen.errors import TraceError, shorten
@@ -32,6 +32,13 @@ _VARIANTS_IN_A_PACKAGE = 32  # it may have been built with a kernel for each
 _NO_OUT: Any = object()
 
 
+class Made(NamedTuple):
+    """What stands in for the code of a function that kgen has put together. That has it as `__kgen_made__`."""
+
+    file: str  # that asked for it
+    operands: Sequence[str]  # of a typical call, as `signatures` spells them
+
+
 class Fused(Function):
     """With a `folder`, its kernels are those of the package there."""
 
@@ -49,13 +56,14 @@ class Fused(Function):
         self.function, self.strict = function, strict
         self._parameters = _parameters(function)
         self.has_own_out = inspect.isfunction(function) and any(each.name == "out" for each in self._parameters)
-        if inspect.isfunction(function) and not self.has_own_out:
+        self.made: Made | None = getattr(function, "__kgen_made__", None)
+        if (inspect.isfunction(function) or self.made) and not self.has_own_out:
             out = inspect.Parameter("out", inspect.Parameter.KEYWORD_ONLY, default=None)
             parameters = sorted([*self._parameters, out], key=lambda parameter: parameter.kind)
             self.__signature__ = inspect.signature(function).replace(parameters=parameters)
         doc = (inspect.getdoc(function) or "").partition("\n\n")[0] if inspect.isfunction(function) else ""
-        file = getattr(getattr(function, "__code__", None), "co_filename", "")
-        self.options = Options(self.name, doc, file, specialises=not folder)
+        file = self.made.file if self.made else getattr(getattr(function, "__code__", None), "co_filename", "")
+        self.options = Options(self.name, doc, file, specialises=not folder, holds_numbers=bool(self.made))
         self._history = history.History(_VARIANTS_IN_A_PACKAGE if folder else 1)
         self._noted, self._is_inlined = set[tuple[str, str]](), False
 
@@ -127,7 +135,7 @@ class Fused(Function):
         settings = self.settings(scope)
         if self.library.folder or usage.is_on():
             target = "cuda" if any(device.library_of(leaf.taken.now) for leaf in scope.leaves) else "c"
-            note = functools.partial(self._note_kernel, signatures.spell(self.name, args, kwargs), target)
+            note = functools.partial(self._note_kernel, signatures.spell(self._name_in_module(), args, kwargs), target)
             settings = settings._replace(on_kernel=note)
         trace = self.trace(recorder, scope.leaves, settings, scope, self._history.steady_numbers(scope))
         arrays = [leaf.taken.now for leaf in scope.leaves]
@@ -171,6 +179,12 @@ class Fused(Function):
         """Of the scope's numbers, only those that are `steady` are built into kernels."""
         constants = [*scope.reads.numbers, *((type(number), number) for number in steady)]
         return Tracing(recorder.aside(), inputs, settings, Sites(constants, len(steady) == len(scope.numbers)), report)
+
+    def _name_in_module(self) -> str:
+        """Several functions that kgen has made may have one name, so each goes by its variable's."""
+        variables = dict(getattr(sys.modules.get(self.__module__), "__dict__", {})) if self.made else {}
+        own = (name for name, x in variables.items() if type(x) is Fused and x.function is self.function)
+        return next((name for name in own if not name.startswith("_")), self.name)
 
     def _note_kernel(self, call: str, target: str, kernel: str) -> None:
         """For the message about a missing binary, and for KGEN_TRACE."""

@@ -84,7 +84,7 @@ def test_streams_errors_and_variants(emulator):
         "axis indexing",
         "user_specs hard_cases fuzz",
         "fuse exact_results regrouping",
-        "rounding limits sequential",
+        "rounding limits sequential quantized",
         "array_programs",
         "vjp",
         "windows_and_groups fused_windows_and_groups windows_and_groups_vjp",

@@ -19,7 +19,7 @@ from kgen.toolchain import compiler, isa
 pytestmark = pytest.mark.toolchains
 
 SKELETON_TESTS = ["axis", "indexing", "user_specs", "fuzz", "fuse"]
-KERNEL_TESTS = ["elemwise", "hard_cases", "accuracy", *SKELETON_TESTS]
+KERNEL_TESTS = ["elemwise", "hard_cases", "accuracy", "quantized", *SKELETON_TESTS]
 
 
 def library(name):

@@ -1,0 +1,1 @@
+"""Quantised ops: a float op between a decode and an encode."""
