@@ -30,11 +30,12 @@ OWN_PEERS = {
     "fused": ("torch", "jax", "numba", "numexpr"),  # PyTorch is torch.compile there
     "rolling": ("bottleneck", "numbagg", "pandas", "polars"),
     "grouped": ("numpy", "jax", "numbagg"),
+    "quantized": ("torch",),
 }
 GROUPS = ("elemwise", "axis", "index", "call", "fused")
 OF_PYTORCH = ("layers", "training", "models")
 REPORTS = ("programs", "gradients", *OF_PYTORCH, "growth", "startup", "plain", "loops", "small")
-OTHERS = ("rolling", "grouped", "sweep", *REPORTS)
+OTHERS = ("rolling", "grouped", "quantized", "sweep", *REPORTS)
 
 
 class Result(NamedTuple):
@@ -132,7 +133,7 @@ def main() -> None:
     if "growth" in groups:
         growth.report([work for work in workloads.STANDARD if work.group != "call" and options.match in work.name])
         growth.report_series(options.match)
-    everything = [*workloads.STANDARD, *workloads.SERIES, *workloads.sweep()]
+    everything = [*workloads.STANDARD, *workloads.SERIES, *workloads.QUANTIZED, *workloads.sweep()]
     chosen = [work for work in everything if work.group.split("-")[0] in groups and options.match in work.name]
     if not chosen:
         return

@@ -61,6 +61,8 @@ class Workload(NamedTuple):
         return np.sort(labels) if self.is_sorted else rng.permutation(labels)
 
     def _values(self, rng: np.random.Generator, shape: Extents) -> Array:
+        if self.group == "quantized" and self.dtype == "uint8":
+            return rng.integers(0, 256, shape, np.uint8)
         if "int" in self.dtype:
             return rng.integers(1, 100, shape).astype(self.dtype)
         values = rng.standard_normal(shape, np.float32)
@@ -140,6 +142,14 @@ SERIES = [
     _grouped("sum", 4 * M, groups=5000, is_sorted=True),
     _grouped("sum", 200_000, 24, groups=1000),
     _grouped("max", 200_000, 24, groups=1000, is_sorted=True),
+]
+
+QUANTIZED = [
+    _unary("quantized", "quantise", 3 * M),
+    _unary("quantized", "dequantise", 3 * M, dtype="uint8"),
+    _binary("quantized", "add + relu", 3 * M, dtype="uint8"),
+    _binary("quantized", "multiply", 3 * M, dtype="uint8"),
+    _unary("quantized", "sigmoid", 3 * M, dtype="uint8"),
 ]
 
 _EXTENTS = (1, 2, 3, 5, 10, 17, 64, 1000)
