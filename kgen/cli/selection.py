@@ -91,11 +91,8 @@ class Selection:
 
         Then there is a line on each function that lacks some, or has some for just one shape.
         """
-        found, routines, remarks = (
-            dict[str, Interface](),
-            dict[str, list[Routine]](),
-            dict[tuple[str, str], list[str]](),
-        )
+        found, routines = dict[str, Interface](), dict[str, list[Routine]]()
+        remarks: dict[tuple[str, str], list[str]] = {}
         for label in sorted(self._calls, key=lambda label: (len(self._calls[label][0].values), label)):
             (call, recording), function = self._calls[label], label.partition("(")[0].strip()
             with suppress(interfaces.NoInterfaceError):
@@ -108,7 +105,7 @@ class Selection:
             except interfaces.NoInterfaceError as error:
                 remarks.setdefault((function, f"no C function, since {error}"), []).append(label)
                 continue
-            routines.setdefault(identifier(call.function.name), []).append(routine)
+            routines.setdefault(identifier(function if call.function.made else call.function.name), []).append(routine)
             for kernel in routine.kernels:
                 self._add(kernel)
             if routine.is_fixed:
@@ -140,7 +137,7 @@ class Selection:
         for name in self.functions:
             has_calls = any(label.partition("(")[0].strip() == name for label in named_too)
             if made := self._specs.functions[name].made:
-                for target in targets:
+                for target in () if has_calls else targets:
                     self.add(f"{name}({', '.join(made.operands)})", target)
                 continue
             parameters = inspect.signature(self._specs.functions[name].function).parameters.values()
@@ -225,7 +222,8 @@ class Selection:
                 self._add(kernel._replace(target=target, long=False))
         if target == "c" and name not in self._pullbacks:
             call = interfaces.Call(functions[name], values, keywords)
-            self._calls[label] = call, (recording := users_code(call.attempted, advice))
+            recording = "its scales are constants" if fused.made else users_code(call.attempted, advice)
+            self._calls[label] = call, recording
             if not isinstance(recording, str) and len(recording.steps) == 1:
                 self._add(recording.steps[0].kernel)
         self._labels.setdefault(target, {})[label] = None

@@ -4,6 +4,7 @@ import re
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 from c_library import build, generate, library_sources
 from samples import ROOT
@@ -19,6 +20,28 @@ def test_the_example_program(tmp_path):
     build(ROOT / "examples/c", tmp_path / "build", f"-DKERNELS={tmp_path}/kernels")
     printed = subprocess.check_output([tmp_path / "build/classify"], text=True, env={})
     assert printed == "class 1, totals 10 9 4\nclass 2, totals 15 8 8\n"
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("machine", ["native", pytest.param("aarch64", marks=pytest.mark.toolchains)])
+def test_the_camera_example(tmp_path, machine):
+    calls = ["--add=prepare(uint8[480, 640, 3])", "--add=pick(int8[3])"]
+    generate(tmp_path / "camera", ROOT / "examples/camera/camera.py", "--prefix=camera", *calls)
+    flags, compiler, emulator = [f"-DKERNELS={tmp_path}/camera"], "cc", []
+    if machine == "aarch64":
+        flags += ["-DCMAKE_SYSTEM_NAME=Linux", "-DCMAKE_SYSTEM_PROCESSOR=aarch64", "-DCMAKE_EXE_LINKER_FLAGS=-static"]
+        compiler, emulator = "aarch64-linux-gnu-gcc", ["qemu-aarch64"]
+    build(ROOT / "examples/camera", tmp_path / "build", *flags, compiler=compiler)
+    printed = subprocess.check_output([*emulator, tmp_path / "build/watch", tmp_path / "tensor"], text=True)
+
+    y, x, c = np.ogrid[68:292, 138:362, :3]
+    is_square = (abs(y - 180) < 80) & (abs(x - 250) < 80)
+    centre = np.where(is_square, np.where(c == 1, 220, 30), (3 * x + 5 * y + 80 * c) % 256).astype(np.float32)
+    reals = (centre - np.float32([123.675, 116.28, 103.53])) / np.float32([58.395, 57.12, 57.375])
+    codes = np.clip(np.rint(reals / np.float32(0.0187)) - 14, -128, 127).transpose(2, 0, 1)
+    assert np.array_equal(np.fromfile(tmp_path / "tensor", np.int8), codes.ravel())
+    odds = np.exp(np.trunc(codes.mean((1, 2))) * 0.03)
+    assert printed == f"the square is green, with a probability of {odds[1] / odds.sum():.2f}\n"
 
 
 def test_the_header_suits_c_plus_plus_whatever_the_names(tmp_path, generated_ops):

@@ -13,9 +13,11 @@ OVERLAP, SMALL_WORKSPACE = 2, 9
 
 SCRIPT = """
 import math
+import ml_dtypes
 import numpy as np
 import kgen
 TAPS, TABLE = np.float32([1, 2, 1]), np.arange(256, dtype=np.float32)[::-1]
+EIGHTS = np.array([0.5, -3], ml_dtypes.float8_e4m3fn)
 
 def both(x): return x.sum(0), x.argmax(1)
 def turned(x, y): return (x + y.T * (TAPS * 2).sum()).T
@@ -41,6 +43,10 @@ def spread(x, places):
 def series(x, labels):
     return kgen.grouped(kgen.ops.sum, kgen.rolling(kgen.ops.max, x, window=2, axis=0), labels=labels, size=3)
 def gated(x, k): return x * k if k > 0 else x.T
+def unpacked(x): return (x.view(ml_dtypes.float8_e4m3fn) * EIGHTS).astype(np.float32).T
+ROWS = kgen.Quantized("uint8", [[0.5], [0.25]], 3)
+coarse = kgen.quantized(kgen.ops.sum, [ROWS], kgen.Quantized("int8", 4, -1))
+fine = kgen.quantized(kgen.ops.sum, [ROWS], kgen.Quantized("int8", 0.5, 7))
 """
 CALLS = [
     "crop(float32, 1, 0.5)",
@@ -52,6 +58,8 @@ CALLS = [
     "spread(float32[3, 4], int64[3])",
     "series(float32[6, 2], int8[6])",
     "gated(float32, 2.0)",
+    "unpacked(uint8)",
+    "coarse(uint8, axis=1)",
 ]
 
 
@@ -95,6 +103,8 @@ def in_c(library, name, args, outputs, workspace=None):
         ("spread", [numbers(3, 4), np.array([4, -1, 0])]),
         ("series", [numbers(40, 5), np.arange(40, dtype=np.int8) % 4 - 1]),
         ("gated", [numbers(2, 3), 0.5]),
+        ("unpacked", [np.arange(100, dtype=np.uint8).reshape(50, 2)]),
+        ("fine", [np.arange(10, dtype=np.uint8).reshape(2, 5)]),
     ],
 )
 def test_it_gives_pythons_numbers(library, name, args):
@@ -112,6 +122,12 @@ def test_it_gives_pythons_numbers(library, name, args):
         for pair in zip(outputs, expected, strict=True):
             assert_same(*pair)
     assert (memory[-64:] == 0x55).all()
+
+
+def test_quantised_functions_of_one_op_keep_their_own_names_and_scales(library):
+    out = np.zeros(2, np.int8)
+    assert in_c(library, "coarse", [np.uint8([[3, 19, 27], [255, 255, 3]])], [out]) == OK
+    assert out.tolist() == [4, 31]
 
 
 def test_a_loop_that_writes_to_its_argument(library):
