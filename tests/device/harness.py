@@ -88,7 +88,7 @@ class Mirror:
             return tuple(map(self.to_host, result))
         if id(result) in self.originals:
             return self.originals[id(result)][0]
-        return result if isinstance(result, np.generic) else kgen.cuda.to_host(result)[()]
+        return result if result is None or isinstance(result, np.generic) else kgen.cuda.to_host(result)[()]
 
     def copy_back(self):
         for memory, copy in self.copies.values():

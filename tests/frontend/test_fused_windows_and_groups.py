@@ -9,7 +9,6 @@ from kgen import ops
 
 RNG = np.random.default_rng(0)
 X, LABELS = RNG.normal(size=(6, 900)), RNG.integers(0, 5, 900)
-HOLES = np.where(np.arange(900) % 7 == 0, np.nan, X)
 
 
 def kinds_of(function, *args):
@@ -79,6 +78,24 @@ def test_programs(fuse, function):
     assert_as_plain(fuse, function, X, LABELS // 2 * (function is not peaks) + LABELS * (function is peaks))
 
 
+def test_a_fold_with_out_is_a_kernel(fuse):
+    def in_place(x):
+        y = 2 * x
+        kgen.rolling(ops.sum, y[:, :-1], window=4, out=y[:, 1:])
+        return y
+
+    assert "rolling" in kinds_of(in_place, X)
+    assert_as_plain(fuse, in_place, X)
+
+
+def test_a_replay_checks_that_positions_fit(fuse):
+    fused = fuse(lambda x: ops.argmax(x, dtype="int8"))
+    for length in (126, 127, 128):
+        assert fused(np.arange(1.0 * length)) == length - 1
+    with pytest.raises(ValueError, match="positions along an axis of 129 do not fit in int8"):
+        fused(np.arange(129.0))
+
+
 def test_bincount_is_a_grouped_sum():
     def total(labels, x):
         return np.bincount(labels, weights=x * x)
@@ -89,14 +106,18 @@ def test_bincount_is_a_grouped_sum():
             kgen.fuse(total)(labels, X[0])
 
 
+def with_holes(x):
+    return np.where(np.arange(900) % 7 == 0, np.nan, x)
+
+
 WINDOWED = {
     "mean": lambda x: sliding_window_view(x, 30, -1).mean(-1),
     "of_a_map": lambda x: np.sqrt((sliding_window_view(x[1, ::-2], 8) ** 2).sum(1, keepdims=True)),
     "two_views": lambda x: (sliding_window_view(x[0], 9) * sliding_window_view(x[1] + 1, 9)).max(-1),
     "std": lambda x: sliding_window_view(x, 3, 0).std(-1, ddof=1),
     "argmax": lambda x: sliding_window_view(x, 11, 1).argmax(-1),
-    "nanmean": lambda x: np.nanmean(sliding_window_view(x + 0 * HOLES, 4, 1), -1),
-    "nanstd": lambda x: np.nanstd(sliding_window_view(x + 0 * HOLES, 4, 1), -1, ddof=1),
+    "nanmean": lambda x: np.nanmean(sliding_window_view(with_holes(x), 4, 1), -1),
+    "nanstd": lambda x: np.nanstd(sliding_window_view(with_holes(x), 4, 1), -1, ddof=1),
     "pooling": lambda x: sliding_window_view(x, (3, 5)).max((-2, -1)),
     "any": lambda x: sliding_window_view(x > 1, 6, 1).any(2),
 }

@@ -1,7 +1,10 @@
 """kgen's own ops, and those of users' specs, on tensors. The op's own checks decide its dtypes."""
 
+import operator
 from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
 
 from kgen.frontend.numpy import folds, groups, joins, values, windows
 from kgen.frontend.numpy.values import Check, NoKernelError, pinned, placeholder
@@ -9,6 +12,7 @@ from kgen.frontend.ops.elemwise import ElemwiseOp
 from kgen.frontend.ops.folds import FoldOp
 from kgen.frontend.ops.grouped import GroupedOp
 from kgen.ir import tensor
+from kgen.ir.dtypes import INT64, DType
 from kgen.ir.symbols import Symbols
 from kgen.ir.tensor import Tensor
 from kgen.schedule.kernels import Kernel
@@ -29,7 +33,7 @@ def apply(symbols: Symbols, op: Any, operands: Sequence[Any], checks: bool) -> t
 
     if out is not None:  # it may widen the arithmetic
         targets = values.operands(symbols, out if isinstance(out, tuple | list) else [out])
-        given[-1] = tuple(map(placeholder, targets))
+        given[-1] = tuple(map(_as_target, targets))
     prepared = op.prepare(*given)
     kernel, axes, check = prepared.kernel, prepared.view.axes, None
     parts = [values.typed(symbols, each, kernel.dtype) for each in inputs]
@@ -42,7 +46,23 @@ def apply(symbols: Symbols, op: Any, operands: Sequence[Any], checks: bool) -> t
     else:
         keepdims = bool(prepared.options.keepdims)
         results = folds.fold(fold, parts, axes, keepdims, exclusive=kernel.exclusive, reverse=kernel.reverse)
-    return [x.cast(values.dtype_of(dtype)) for x, dtype in zip(results, prepared.results, strict=True)], check
+    stored = list(zip(results, map(values.dtype_of, prepared.results), strict=True))
+    for x, dtype in stored:
+        if x.dtype == INT64 and dtype.is_integer and dtype.numpy.itemsize < 8:
+            _guard_room(parts, axes, dtype)
+    return [x.cast(dtype) for x, dtype in stored], check
+
+
+def _guard_room(parts: Sequence[Tensor], axes: Sequence[int], dtype: DType) -> None:
+    """The op has checked that any positions fit the dtype, which along a longer axis they may not."""
+    symbols = parts[0].symbols
+    dims = symbols.broadcast([x.dims for x in parts])
+    symbols.expects(operator.le, symbols.size(dims[axis] for axis in axes), symbols.constant(dtype.limits[1] + 1))
+
+
+def _as_target(x: Any) -> Any:
+    """A placeholder that the op doesn't refuse as read-only."""
+    return np.ndarray(x.shape, x.dtype.numpy, bytearray(x.dtype.numpy.itemsize), 0, [0] * len(x.shape))
 
 
 def _has_arrays(operand: Any) -> bool:
