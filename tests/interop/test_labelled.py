@@ -207,6 +207,7 @@ def test_groups_of_data_arrays():
     assert_same(
         kgen.grouped(ops.cumsum, A, labels=labels, axis="x").isel(x=-1, drop=True), expected.sel(shop=1, drop=True)
     )
+    assert (kgen.grouped(ops.sum, A, labels=labels, size=3, axis="x", fill=A.max()).sel(shop=2) == A.max()).all()
     by_kind = kgen.grouped(ops.sum, S.to_xarray(), labels=KINDS.to_xarray())
     assert by_kind.sel(kind=["tea", "coffee"]).values.tolist() == [5, 0]
 
@@ -261,6 +262,7 @@ REFUSED = [
     (lambda: kgen.grouped(ops.sum, S, labels=KEYS.astype("Int64")), TypeError, "Int64.*category"),
     (lambda: kgen.grouped(ops.sum, S, labels=KEYS.astype(str)), TypeError, "category"),
     (lambda: kgen.grouped(ops.sum, S, labels=KEYS.to_frame()), ValueError, "must be a vector"),
+    (lambda: kgen.grouped(ops.sum, S, labels=KEYS, fill=S), ValueError, "one number for each result, not a Series"),
     (lambda: kgen.grouped(ops.sum, S, labels=KINDS, size=3), ValueError, "2 categories"),
     (lambda: kgen.grouped(mine.linear_recurrence, S, S[::-1], labels=[0, 0, 1]), ValueError, "label it too"),
     (lambda: kgen.grouped(ops.sum, A, labels=A.hour, axis="x"), ValueError, "lies along .'t',.*axis is 'x'"),

@@ -74,9 +74,19 @@ def _change(op: FoldOp, options: dict[str, Any], aligned: Aligned) -> Change:
     if isinstance(op, GroupedOp):
         along = shapes.axis_number(name, axis, ndim)
         options["labels"], options["size"], names = groups_of(name, options["labels"], options["size"], aligned, along)
+        options["fill"] = _bare_fill(name, options["fill"])
         if isinstance(op.spec, Reduce):
             return Change(axes, reduces=True, groups=names)
     return Change(axes, isinstance(op, ReduceOp), bool(options.get("keepdims")))
+
+
+def _bare_fill(op: str, fill: Any) -> Any:
+    """In xarray, a number such as `x.mean()` is a DataArray."""
+    if type(fill) in (tuple, list):
+        return [_bare_fill(op, each) for each in fill]
+    if labeller_of(fill) and fill.ndim:
+        raise ValueError(f"{op}: fill must be one number for each result, not a {type(fill).__name__}")
+    return fill.data if labeller_of(fill) else fill
 
 
 def _numbered(op: str, axis: Any, aligned: Aligned) -> Any:
