@@ -99,6 +99,11 @@ def test_a_built_package_runs_with_no_compiler(tmp_path, bare):
     assert output_of(app, **bare) == PRINTED
 
 
+def test_counting_the_groups_needs_no_kernel_from_outside_the_package(tmp_path):
+    output_of("kgen.grouped(ops.sum, np.ones(2), labels=[0, 1])", KGEN_TRACE=(trace := tmp_path / "used.json"))
+    assert json.loads(trace.read_text())["kernels"] == {"reductions.toml": {"c": ["sum_float64_grouped"]}}
+
+
 def test_a_binary_that_is_stale_or_damaged_is_not_run(tmp_path, bare):
     assert generate("--ops=add", "--dtypes=f4,i1", "-o", tmp_path / "slim", "--build", "--isa=baseline") == 0
     program = "import numpy as np; from slim import ops; print(ops.add(np.{}(5), np.int8(2)))"

@@ -29,28 +29,27 @@ class GroupedOp(AlongOneAxis):
         return isinstance(self.spec, Reduce) and self.spec.empty == "error" and options.fill is None
 
     def _look_further(self, operands: Sequence[Any]) -> Any:
-        """An executable is for one size. Kernels take labels as int64, in which the greatest uint64 would be -1."""
-        labels, size = operands[LABELS], operands[SIZE]
+        """An executable is for one size."""
+        labels = operands[LABELS]
         is_plain = issubclass(type(labels), np.ndarray | list | tuple | range) or tensors.is_tensor(labels)
-        if (size is None or _is_uint64(labels)) and (is_plain or device.library_of(labels)):
-            if size is None:
-                return self(*operands[:SIZE], self._greatest(labels) + 1, *operands[SIZE + 1 :])
-            if (greatest := self._greatest(labels)) >= 2**63:
-                raise groups.out_of_range(self.name, greatest, size)
+        if operands[SIZE] is None and (is_plain or device.library_of(labels)):
+            return self(*operands[:SIZE], self._greatest(labels) + 1, *operands[SIZE + 1 :])
         return super()._look_further(operands)
 
     def _greatest(self, labels: Any) -> int:
+        """On the host it takes no kernel, which a built package would lack."""
         if not (array := self._labels(labels)).size:
             return -1
-        found = _op_max()(array if type(array) is np.ndarray else labels, None, False, None, None)
-        if device.library_of(found):
-            from kgen import cuda
+        if type(array) is np.ndarray:
+            return max(-1, int(array.max()))
+        from kgen import cuda
 
-            found = cuda.to_host(found)
-        return max(-1, int(found))
+        return max(-1, int(cuda.to_host(_op_max()(labels, None, False, None, None))))
 
     def _labels(self, given: Any) -> Any:
         labels = arrays.as_indices(self.name, given)
+        if not labels.ndim:
+            raise ValueError(f"{self.name}: labels must be a vector with one for each element, not {shorten(given)}")
         if labels.dtype.kind not in "iu":
             hint = "; np.unique(keys, return_inverse=True) gives labels for any keys"
             raise TypeError(f"{self.name}: labels must be integers, not {labels.dtype}{hint}")
@@ -92,7 +91,10 @@ class GroupedOp(AlongOneAxis):
         *fills, array = prepared.inputs[len(self.spec.args) :]
         device.is_used(self.name, prepared.inputs, [])
         recorder.is_repeatable &= guards.constant(recorder, size) and guards.constant(recorder, axis)
-        recorder.is_repeatable &= size.now is not None and not _is_uint64(array)
+        may_wrap = array.dtype == np.uint64  # kernels take labels as int64, in which the greatest would be -1
+        if may_wrap and (greatest := self._greatest(labels.now)) >= 2**63:
+            raise groups.out_of_range(self.name, greatest, prepared.options.size)
+        recorder.is_repeatable &= size.now is not None and not may_wrap
         given = guards.items(recorder, fill)
         taken = [take(recorder, *pair) for pair in zip(given * len(fills), fills, strict=False)]
         return [*taken, guards.array(recorder, labels, array)]
@@ -117,7 +119,3 @@ def fills_of(fill: Any, results: int, op: str) -> Sequence[Any]:
 @cache
 def _op_max() -> ReduceOp:
     return ReduceOp(builtin(), builtin().catalog.specs["max"])  # type: ignore[arg-type]
-
-
-def _is_uint64(labels: Any) -> bool:
-    return str(getattr(labels, "dtype", "")).endswith(("uint64", "u8"))

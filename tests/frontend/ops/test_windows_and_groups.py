@@ -307,6 +307,8 @@ X, LABELS = np.ones(3), np.array([0, 1, 0])
         (lambda: kgen.grouped(builtin.sum, X, labels=X), TypeError, "labels must be integers, not float64"),
         (lambda: kgen.grouped(builtin.sum, X, labels=list("aba")), TypeError, "np.unique"),
         (lambda: kgen.grouped(builtin.sum, X, labels=[LABELS]), ValueError, "must be a vector"),
+        (lambda: kgen.grouped(builtin.sum, X, labels="shop"), ValueError, "one for each element, not 'shop'"),
+        (lambda: kgen.grouped(builtin.sum, X, labels=[~np.uint64(0)] * 3, size=2), IndexError, f"label {2**64 - 1} "),
         (lambda: kgen.grouped(builtin.sum, X, labels=LABELS, size=-1), ValueError, "groups, not -1"),
         (lambda: kgen.grouped(builtin.sum, X, labels=LABELS << 60), ValueError, "there can be from 0 to"),
         (lambda: kgen.grouped(builtin.argmax, X, labels=LABELS, fill=np.nan), TypeError, "cannot hold fill=nan"),
