@@ -72,7 +72,12 @@ def histogram(x, labels):
     )
 
 
-@pytest.mark.parametrize("function", [centred, running, peaks, chained, histogram])
+def repeated_labels(x, labels):
+    first = np.broadcast_to(labels[:1], labels.shape)
+    return kgen.grouped(ops.sum, x[1], labels=first, size=labels.max() + 2), np.bincount(labels[:0], minlength=2)
+
+
+@pytest.mark.parametrize("function", [centred, running, peaks, chained, histogram, repeated_labels])
 def test_programs(fuse, function):
     assert_as_plain(fuse, function, X, LABELS)
     assert_as_plain(fuse, function, X, LABELS // 2 * (function is not peaks) + LABELS * (function is peaks))

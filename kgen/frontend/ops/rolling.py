@@ -9,6 +9,8 @@ from kgen.ir.dtypes import DType
 from kgen.runtime.arrays import Array
 from kgen.schedule.kernels import Kernel
 
+WINDOW = -3  # its place among the operands
+
 
 class AlongOneAxis(FoldOp):
     """What rolling and grouped folds share."""

@@ -1,4 +1,4 @@
-"""The calls whose number of groups follows from the values of their labels. Those are looked at there and then."""
+"""The calls whose window or number of groups follows from an array's values. Those are looked at there and then."""
 
 from collections.abc import Mapping, Sequence
 from functools import cache
@@ -8,6 +8,7 @@ import numpy as np
 
 from kgen.frontend.numpy import groups
 from kgen.frontend.ops.grouped import LABELS, SIZE, GroupedOp
+from kgen.frontend.ops.rolling import WINDOW, RollingOp
 from kgen.frontend.tracing.tracers import is_tracer
 from kgen.runtime.library import builtin
 
@@ -16,6 +17,9 @@ def sized(trace: Any, function: Any, args: Sequence[Any], kwargs: Mapping[str, A
     """None for any other call, and for one that is left to NumPy or to the op's own checks."""
     if function is np.bincount:
         return None if trace.backend or trace.settings.is_generic else _bincount(trace, *args, **kwargs)
+    place = SIZE if isinstance(function, GroupedOp) else WINDOW if isinstance(function, RollingOp) else None
+    if place and is_tracer(size := args[place]) and size.ndim == 0 and size.dtype.kind in "iu":
+        return trace.apply(function, (*args[:place], int(size), *args[place + 1 :]), {})
     if not isinstance(function, GroupedOp) or args[SIZE] is not None or not is_tracer(labels := args[LABELS]):
         return None
     if (trace.backend and not labels._array.in_numpy) or trace.settings.is_generic:
@@ -30,7 +34,9 @@ def _bincount(trace: Any, x: Any = None, /, weights: Any = None, minlength: Any 
     if others or not (weights is None or is_vector) or not (is_vector or is_tracer(x)) or not _are_labels(x):
         return None
     minlength = trace.plain(minlength)
-    if not np.can_cast(x.dtype, np.intp) or type(minlength) is not int or minlength < 0 or len(x) == 0:
+    if not np.can_cast(x.dtype, np.intp) or type(minlength) is not int or minlength < 0:
+        return None
+    if len(x) == 0 and (trace.on_host or not is_tracer(x)):  # NumPy then gives integers even for weights
         return None
     least, greatest = _extremes(trace, x) if is_tracer(x) else (int(x.min()), int(x.max()))
     if least < 0 or (is_vector and len(weights) != len(x)):

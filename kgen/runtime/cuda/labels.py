@@ -25,8 +25,9 @@ class Sorted(NamedTuple):
     failure: int
 
 
-def sort(queue: Queue, launch: Launcher, labels: DeviceArray, along: Along) -> Sorted:
-    length, size = labels.size, along.size
+def sort(queue: Queue, launch: Launcher, labels: DeviceArray, length: int, along: Along) -> Sorted:
+    """`labels` broadcast to that length."""
+    size = along.size
     step = next((stride for extent, stride in zip(labels.shape, labels.strides, strict=True) if extent > 1), 0)
     entries, spare = (queue.workspace((length, 2), np.int64).address for _ in range(2))
     starts, failure = queue.workspace((size + 2,), np.int64).address, queue.workspace((), np.uint64, fill=0xFF).address

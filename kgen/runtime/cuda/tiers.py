@@ -62,7 +62,7 @@ def enqueue(
         for result, output in zip(results, outputs, strict=True):  # bad labels must leave it as it was
             if output is not result:
                 elemwise.copy(queue, result, output)
-        found = labels.sort(queue, partial(queue.launch, library, kernel), inputs[-1], along)
+        found = labels.sort(queue, partial(queue.launch, library, kernel), inputs[-1], call.length, along)
         _group(call, found, along.size, scans=isinstance(kernel.spec, Scan))
 
 
