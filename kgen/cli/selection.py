@@ -218,7 +218,8 @@ class Selection:
         fused, args, kwargs = functions[name], values[:count], dict(zip(keywords, values[count:], strict=True))
         for rows in (True, False)[: 1 + any_length]:
             options = fused.options._replace(rows=rows, specialises=False)
-            for kernel, _ in users_code(partial(rehearse, fused, args, kwargs, options), advice).launched:
+            report = users_code(partial(rehearse, fused, args, kwargs, options, needs_values=False), advice)
+            for kernel, _ in report.launched:
                 self._add(kernel._replace(target=target, long=False))
         if target == "c" and name not in self._pullbacks:
             call = interfaces.Call(functions[name], values, keywords)

@@ -26,7 +26,7 @@ def rehearse(
     *,
     needs_values: bool = True,
 ) -> Report:
-    """Without `needs_values`, zeros stand in for arrays on a device."""
+    """Without `needs_values`, zeros may stand in for the values, and do for those on a device."""
     keywords, report = dict(kwargs), Report(fused.name)
     out = None if fused.has_own_out else keywords.pop("out", None)
     recorder = Recorder(fused.name, fused.library, (*args, keywords or None, out))
@@ -37,6 +37,7 @@ def rehearse(
         return report
     copies, generators = [_copied(leaf, needs_values) for leaf in scope.leaves], dict[int, Any]()
     settings = fused.settings(scope)._replace(options=options or fused.options, service=lambda x: _apart(x, generators))
+    settings = settings._replace(has_values=needs_values)
     trace = fused.trace(recorder, copies, settings, scope, scope.numbers, report)
     calls.call(trace, scope, out)
     is_elsewhere = any(leaves.is_elsewhere(leaf.taken.now) for leaf in scope.leaves)

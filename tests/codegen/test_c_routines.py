@@ -6,7 +6,7 @@ import re
 import array_programs
 import numpy as np
 import pytest
-from c_library import BAD_INDEX, BAD_SHAPE, NO_KERNEL, OK, build_quickly, call, generate
+from c_library import BAD_ARGUMENT, BAD_INDEX, BAD_SHAPE, NO_KERNEL, OK, build_quickly, call, generate
 from samples import assert_same
 
 OVERLAP, SMALL_WORKSPACE = 2, 9
@@ -42,6 +42,7 @@ def spread(x, places):
     return y
 def series(x, labels):
     return kgen.grouped(kgen.ops.sum, kgen.rolling(kgen.ops.max, x, window=2, axis=0), labels=labels, size=3)
+def peaks(x, labels): return kgen.grouped(kgen.ops.max, x, labels=labels, size=3) + 1
 def gated(x, k): return x * k if k > 0 else x.T
 def unpacked(x): return (x.view(ml_dtypes.float8_e4m3fn) * EIGHTS).astype(np.float32).T
 ROWS = kgen.Quantized("uint8", [[0.5], [0.25]], 3)
@@ -57,6 +58,7 @@ CALLS = [
     "lookup(uint8[6], float32[4, 20], int32[3])",
     "spread(float32[3, 4], int64[3])",
     "series(float32[6, 2], int8[6])",
+    "peaks(float32[8], int64[8])",
     "gated(float32, 2.0)",
     "unpacked(uint8)",
     "coarse(uint8, axis=1)",
@@ -102,6 +104,7 @@ def in_c(library, name, args, outputs, workspace=None):
         ("lookup", [np.uint8([0, 255, 3, 3, 9, 1]), numbers(4, 20), np.int32([3, -4, 1])]),
         ("spread", [numbers(3, 4), np.array([4, -1, 0])]),
         ("series", [numbers(40, 5), np.arange(40, dtype=np.int8) % 4 - 1]),
+        ("peaks", [numbers(9), np.arange(9) % 3]),
         ("gated", [numbers(2, 3), 0.5]),
         ("unpacked", [np.arange(100, dtype=np.uint8).reshape(50, 2)]),
         ("fine", [np.arange(10, dtype=np.uint8).reshape(2, 5)]),
@@ -148,6 +151,7 @@ def test_a_loop_that_writes_to_its_argument(library):
         ("rolled", [numbers(4, 4)], [(4, 4)], NO_KERNEL),
         ("gated", [numbers(2, 2), -1.0], [(2, 2)], NO_KERNEL),
         ("spread", [numbers(3, 4), np.array([0, 5, 0])], [(5, 4)], BAD_INDEX),
+        ("peaks", [numbers(3), np.array([0, 2, 2])], [(3,)], BAD_ARGUMENT),
         ("series", [numbers(2, 2), np.int8([0, 3])], [(3, 2)], BAD_INDEX),
         ("lookup", [np.zeros(6, np.uint8), numbers(4, 20), np.int32([0, 0, -5])], [(6,), (3, 20)], BAD_INDEX),
     ],

@@ -1,6 +1,7 @@
 """Raises the errors that depend on an array's values, such as a bad index: at once, or on Dask when it is computed."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -21,12 +22,19 @@ def checked(trace: Trace, result: Tensor, check: Check, found: list[Array]) -> T
     pending.compute(numbers)
     refs = [x.variable.ref for x in numbers]
     if not trace.backend:
-        pending.call(check.verify if trace.on_host else partial(_on_host, check.verify), *refs)
+        verify = check.verify if trace.settings.has_values else partial(_indices_only, check.verify)
+        pending.call(verify if trace.on_host else partial(_on_host, verify), *refs)
         pending.run()
         return result
     pending.compute([array := new_array(result, found, False)])
     found.append(pending.hold(array, pending.call(trace.backend.checked, array.variable.ref, *refs, check.verify)))
     return array.tensor  # type: ignore[no-any-return]
+
+
+def _indices_only(verify: Callable[..., None], *numbers: Any) -> None:
+    """Zeros in place of labels leave groups empty, which is no fault of the function's."""
+    with suppress(ValueError):
+        verify(*numbers)
 
 
 def _on_host(verify: Callable[..., None], *numbers: Sequence[Any]) -> None:

@@ -38,6 +38,7 @@ class Settings(NamedTuple):
     compares_identity: bool = False
     takes_symbols: bool = True  # in place of Python's numbers
     is_generic: bool = False  # it is to become a C function, so it must stay one graph for any numbers
+    has_values: bool = True  # or else zeros stand in for them
     service: Callable[[Any], Any] = lambda found: found  # what is used in place of a library's object
     on_kernel: Callable[[str], None] = lambda _: None
 
