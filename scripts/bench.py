@@ -31,11 +31,12 @@ OWN_PEERS = {
     "rolling": ("bottleneck", "numbagg", "pandas", "polars"),
     "grouped": ("numpy", "jax", "numbagg"),
     "quantized": ("torch",),
+    "narrow": ("numpy", "numba", "jax"),
 }
 GROUPS = ("elemwise", "axis", "index", "call", "fused")
 OF_PYTORCH = ("layers", "training", "models")
 REPORTS = ("programs", "gradients", *OF_PYTORCH, "growth", "startup", "plain", "loops", "small")
-OTHERS = ("rolling", "grouped", "quantized", "sweep", *REPORTS)
+OTHERS = ("rolling", "grouped", "quantized", "narrow", "sweep", *REPORTS)
 
 
 class Result(NamedTuple):
@@ -133,7 +134,7 @@ def main() -> None:
     if "growth" in groups:
         growth.report([work for work in workloads.STANDARD if work.group != "call" and options.match in work.name])
         growth.report_series(options.match)
-    everything = [*workloads.STANDARD, *workloads.SERIES, *workloads.QUANTIZED, *workloads.sweep()]
+    everything = [*workloads.STANDARD, *workloads.SERIES, *workloads.QUANTIZED, *workloads.NARROW, *workloads.sweep()]
     chosen = [work for work in everything if work.group.split("-")[0] in groups and options.match in work.name]
     if not chosen:
         return

@@ -235,6 +235,15 @@ def double_fits(c: dict[str, Real]) -> Iterator[Fit]:
         "rough_sin", "sin(x) = x P(x^2), to float32's precision", 4, (0, (mp.pi / 2 * 1.001) ** 2),
         lambda z: mp.sinc(mp.sqrt(z)), lambda z: 1 / mp.sinc(mp.sqrt(z)),
     )  # fmt: skip
+    reach = mp.ln2 / 2 * 1.001
+    yield Fit(
+        "fine_exp", "exp(r) = 1 + r + r^2 / 2 + r^3 / 2 P(r)", 9, (-reach, reach),
+        lambda r: (mp.expm1(r) - r - r**2 / 2) / (r**3 / 2), lambda r: (abs(r) + 0.02) ** 3 / 2,
+    )  # fmt: skip
+    yield Fit(
+        "fine_log", "2 atanh(s) = 2s + 2/3 s^3 + s^5 P(s^2)", 7, (0, (3 - mp.sqrt(8)) ** 2),
+        lambda z: 2 * (mp.atanh(mp.sqrt(z)) / mp.sqrt(z) - 1 - z / 3) / z**2, lambda z: (z + 0.002) ** 2 / 2,
+    )  # fmt: skip
     middle, limit = c["erfc_middle"], c["erfc_limit"]
 
     def scaled(q: Real) -> Real:

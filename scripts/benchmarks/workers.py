@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks import fused, libraries, quantized, series
+from benchmarks import fused, libraries, narrow, quantized, series
 from benchmarks.workloads import Array, Workload
 
 ROOF = "roof"
@@ -75,9 +75,9 @@ def _serve(library: str, pipe: Connection) -> None:
 
 def _prepare(library: str, work: Workload, seed: int) -> tuple[list[Call], bool]:
     operands = work.operands(seed)
-    if work.group == "quantized":
-        calls = [] if library == ROOF else [quantized.LIBRARIES[library](work, operands)]
-        return calls, all(quantized.is_right(work, operands, call()) for call in calls)
+    if group := {"quantized": quantized, "narrow": narrow}.get(work.group):
+        calls = [] if library == ROOF else [group.LIBRARIES[library](work, operands)]
+        return calls, all(group.is_right(work, operands, call()) for call in calls)
     if work.is_series:
         expected = series.expected(work, operands, library)
     else:

@@ -66,7 +66,7 @@ class Workload(NamedTuple):
         if "int" in self.dtype:
             return rng.integers(1, 100, shape).astype(self.dtype)
         values = rng.standard_normal(shape, np.float32)
-        return (abs(values) + 0.1 if self.op == "log" else values).astype(self.dtype)
+        return (abs(values) + 0.1 if self.op == "log" or "**" in self.op else values).astype(self.dtype)
 
 
 def _count(n: int) -> str:
@@ -150,6 +150,15 @@ QUANTIZED = [
     _binary("quantized", "add + relu", 3 * M, dtype="uint8"),
     _binary("quantized", "multiply", 3 * M, dtype="uint8"),
     _unary("quantized", "sigmoid", 3 * M, dtype="uint8"),
+]
+
+NARROW = [
+    _unary("narrow", "forces", 1500, 3, dtype="float64"),
+    *(Workload("narrow", "nearest", ((200_000, rank), (20, rank))) for rank in (3, 4)),
+    _unary("narrow", "HWC to CHW", 720, 1280, 3, dtype="uint8"),
+    _unary("narrow", "max pooling", 256, 112, 112),
+    Workload("narrow", "add", ((200_000, 11), (200_000, 1))),
+    *(_unary("narrow", op, M, dtype="float64") for op in ("x ** 1.7", "x ** n for 2,", "x ** n for 0.5,")),
 ]
 
 _EXTENTS = (1, 2, 3, 5, 10, 17, 64, 1000)

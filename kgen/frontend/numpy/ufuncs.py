@@ -23,6 +23,8 @@ from kgen.spec.model import Elemwise
 from kgen.spec.programs import program_of
 
 NEGATIVE_POWER = "integers to negative integer powers are not allowed"
+_SMALL_POWERS = {-3: "minus_3", -2: "minus_2", -1.5: "minus_3_halves", -0.5: "minus_half"}  # in specs.toml
+_SMALL_POWERS |= {0.5: "half", 1.5: "3_halves", 2.5: "5_halves"}
 _HOMES = ("numpy._core.umath", "scipy.special")  # another library's ufunc may have the name of one of theirs
 
 
@@ -135,22 +137,26 @@ def _converted(symbols: Symbols, value: Any, dtype: DType) -> Tensor:
 
 def power(symbols: Symbols, base: Any, exponent: Any) -> Tensor:
     """NumPy's operator differs from its ufunc for two exponents."""
-    if type(exponent) is Scalar and symbols.specialises and symbols.expects(_is_special, exponent.symbol):
+    if type(exponent) is Scalar and symbols.specialises and symbols.expects(_is_small, exponent.symbol):
         exponent = pinned(exponent)
-    is_special = type(base) is Tensor and type(exponent) in (int, float) and _is_special(exponent)
+    is_special = type(base) is Tensor and type(exponent) in (int, float) and exponent in (2, 0.5)
     if is_special and (base.dtype.is_float or type(exponent) is int):
         return call(np.square if exponent == 2 else np.sqrt, base)
     return apply(symbols, np.power, [base, exponent])
 
 
-def _is_special(exponent: Any) -> bool:
-    return exponent in (2, 0.5)
+def _is_small(exponent: Any) -> bool:
+    return exponent in (-1, 1, 2, 3, 4, *_SMALL_POWERS)
 
 
 def _small_power(x: Tensor, exponent: Any) -> Tensor | None:
     """Exact, or within the bound that `**` has."""
     if exponent == 1 or (exponent == -1 and x.dtype.is_float):
         return x if exponent == 1 else call(np.reciprocal, x)
+    if exponent in _SMALL_POWERS and x.dtype.is_float:
+        specs = folds.numpy_specs()
+        op = tensor.Map(program_of(specs, specs.specs[f"to_{_SMALL_POWERS[exponent]}"], x.dtype, ()))
+        return tensor.mapped(op, [x])[0]
     if exponent not in (2, 3, 4):
         return None
     square = call(np.square, x)
