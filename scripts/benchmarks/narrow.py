@@ -1,4 +1,4 @@
-"""Short axes and powers: plain NumPy, the same under kgen and JAX, and Numba's parallel loops. Each allocates its result."""
+"""Short axes and powers: plain NumPy, the same under kgen and JAX, and Numba's parallel loops. All allocate."""
 
 from collections.abc import Callable
 from functools import partial

@@ -86,7 +86,7 @@ def test_streams_errors_and_variants(emulator):
         "fuse exact_results regrouping",
         "rounding limits sequential quantized",
         "array_programs",
-        "float8 bit_casts",
+        "float8 bit_casts short_axes",
         "vjp",
         "windows_and_groups fused_windows_and_groups windows_and_groups_vjp",
     ],

@@ -11,6 +11,7 @@ from typing import Any
 from kgen.frontend.tracing.plans import Build, Call, Drop, Ref, Step
 from kgen.frontend.tracing.report import Event
 from kgen.frontend.tracing.stages import Staged, Stager, Target
+from kgen.frontend.tracing.unrolling import Unrolling
 
 
 @dataclass(eq=False, repr=False)
@@ -62,6 +63,10 @@ def lowered(queue: Sequence[Entry], observe: Observer, *, observes_all: bool) ->
 
 
 def staged(stager: Stager, results: Sequence[Target], targets: Sequence[Target]) -> Staged:
+    if stager.options.specialises:
+        unrolled = Unrolling([x.tensor for x in (*results, *targets)])
+        results, targets = ([x._replace(tensor=unrolled.new[x.tensor]) for x in each] for each in (results, targets))
+        results += [Target(stager.temporary(), None, x) for x in unrolled.planes.values()]
     is_plain = all(x.tensor.is_plain and not x.part for x in (*results, *targets))
     if is_plain and {x.variable for x in results}.isdisjoint(x.variable for x in targets):
         stager.launch(results, targets)

@@ -43,7 +43,8 @@ def test_a_result_does_not_depend_on_the_exponents_beside_it(ops, dtype):
 def test_small_whole_and_half_exponents(fuse, dtype):
     exponents = (-3, -2, -1.5, -0.5, 0.5, 1.5, 2.5)
     x = np.r_[EDGES, np.exp(np.random.default_rng(0).uniform(-1, 1, 9000) * np.log(np.finfo(dtype).max))].astype(dtype)
-    for n, result in zip(exponents, fuse(lambda x: [np.power(x, n) for n in exponents])(x), strict=True):
+    results = fuse(lambda x: [np.power(x, n) for n in exponents])(x)
+    for n, result in zip(exponents, results, strict=True):
         assert_close(result, x, n, 3)
 
 

@@ -1,0 +1,146 @@
+"""Unrolls a reduction along a short axis of an outer product, such as the coordinates of all pairs of points.
+
+Its result would be far larger than its operands. As an expression, it joins the fold or the map around it.
+"""
+
+import operator
+from collections.abc import Sequence
+
+from kgen.ir import sections
+from kgen.ir.dtypes import INT64
+from kgen.ir.scalar import Function
+from kgen.ir.symbols import Dims
+from kgen.ir.tensor import Fold, Tensor, walk
+
+SHORT = 8  # the longest axis that is unrolled. Each element of it takes operands of its own
+LARGE = 1 << 19  # elements of the result, from which a kernel for that extent is worth compiling
+_FOLDED_ACROSS = 64  # a shorter axis is not worth vectorising along
+
+_POINTWISE = ("map", "primitive", "cast", "bitcast", "broadcast")
+
+
+class Unrolling:
+    """`new` has what stands for each tensor. Those in `planes` have to be stored."""
+
+    def __init__(self, roots: Sequence[Tensor]) -> None:
+        self.new: dict[Tensor, Tensor] = {}
+        self.planes: dict[tuple[Tensor, int], Tensor] = {}  # for an array and its short axis, a copy with that first
+        self._columns: dict[tuple[Tensor, int, int], Tensor] = {}
+        self._unrolled: set[Tensor] = set()  # and those that a kernel computes from them
+        for old in walk(roots):
+            args = tuple([self.new[arg] for arg in old.args])
+            x = old if args == old.args else _like(old, args, old.dims)
+            if _is_reduction(x) and _is_worth_unrolling(x):
+                self._unrolled.add(x := self._as_expression(x))
+            elif _is_reduction(x) and not self._unrolled.isdisjoint(args):
+                x = self._around(x)
+            elif x.op in (*_POINTWISE, "view") and not self._unrolled.isdisjoint(args):
+                self._unrolled.add(x)
+            self.new[old] = x
+
+    def _as_expression(self, x: Tensor) -> Tensor:
+        from kgen.gradients import terms
+        from kgen.spec import derivatives
+
+        (op, key), symbols = x.attribute, x.symbols
+        (axis,), functions = op.axes, derivatives.of_fold(op.program, op.raw)
+        count = terms.constant(symbols, extent := symbols.fix(op.dims)[axis], INT64)
+
+        def of(function: Function, **leaves: dict[str, Tensor]) -> dict[str, Tensor]:
+            fields = {f"{side}.{name}": y for side, state in leaves.items() for name, y in state.items()}
+            return terms.expanded(symbols, function, {**given, **fields, "count": count})
+
+        given: dict[str, Tensor] = {}
+        state = of(op.program.init(op.program.state))
+        for k in range(extent):
+            given = {name: self._column(arg, axis, k) for name, arg in zip(op.program.inputs, x.args, strict=True)}
+            given["index"] = terms.constant(symbols, k, INT64)
+            state = of(functions.apply, a=state, b=of(functions.read))
+        result = of(functions.write, a=state)[key].cast(x.dtype).broadcast_to(x.dims).copied()
+        result.line = x.line
+        return result
+
+    def _around(self, x: Tensor) -> Tensor:
+        """The fold of an unrolled expression, in a form that has a long axis last."""
+        op, symbols = x.attribute[0], x.symbols
+        shape = symbols.fix(op.dims)
+        last = max(axis for axis in range(-len(shape), 0) if shape[axis] != 1)
+        if last not in op.axes and shape[last] <= SHORT:
+            narrower = op._replace(dims=_without(op.dims, last))
+            parts = [_fold(x, narrower, [self._column(arg, last, k) for arg in x.args]) for k in range(shape[last])]
+            return Tensor(symbols, "concatenate", tuple(parts), x.dtype, x.dims, len(shape) + last)
+        if op.axes != {last} or shape[last] >= _FOLDED_ACROSS:
+            return x
+        order = _with_first(last, len(shape))
+        turned = op._replace(dims=tuple([op.dims[axis] for axis in order]), axes=frozenset([-len(shape)]))
+        return _turned_back(_fold(x, turned, [arg.broadcast_to(op.dims).arranged(order) for arg in x.args]), order)
+
+    def _column(self, x: Tensor, axis: int, k: int) -> Tensor:
+        """Element k of that axis, which is counted from the end and stays."""
+
+        def is_done(y: Tensor) -> bool:
+            return not _has(y.dims, axis) or (y, axis, k) in self._columns
+
+        def is_end(y: Tensor) -> bool:
+            if y.op not in _POINTWISE and not is_done(y):
+                self._columns[y, axis, k] = self._plane(y, axis, k)
+            return is_done(y)
+
+        for y in walk([x], is_end):
+            args = [self._columns.get((arg, axis, k), arg) for arg in y.args]
+            self._columns[y, axis, k] = _like(y, args, _without(y.dims, axis))
+        return self._columns.get((x, axis, k), x)
+
+    def _plane(self, x: Tensor, axis: int, k: int) -> Tensor:
+        """It is read many times over, so it comes from a copy in which it is contiguous."""
+        order = _with_first(axis, len(x.dims))
+        planes = self.planes.setdefault((x, axis), x.arranged(order).copied().in_c_order())
+        part = sections.box([k, *[0] * (len(order) - 1)], (1, *x.symbols.fix(planes.dims)[1:]))
+        return _turned_back(planes.sliced(part), order)
+
+
+def _is_reduction(x: Tensor) -> bool:
+    if x.op != "fold" or (op := x.attribute[0]).scans or op.over or op.kernel:
+        return False
+    return all(y.op != "index" for y in walk(x.args, lambda y: y.op == "fold")) and 0 not in x.symbols.shape(op.dims)
+
+
+def _is_worth_unrolling(x: Tensor) -> bool:
+    """Extents are guarded only where the graph has the right form."""
+    op, symbols = x.attribute[0], x.symbols
+    long = [axis for axis in range(-len(op.dims), 0) if op.dims[axis] is not None]
+    dtypes = (*op.program.inputs.values(), *op.program.state.values(), x.dtype)
+    if len(long) < 3 or op.axes != {long[-1]} or any(dtype.is_storage for dtype in dtypes):
+        return False
+    inner = [x, *walk(x.args, lambda y: y.op not in _POINTWISE)]
+    sources = [arg for y in inner for arg in y.args if arg.op not in _POINTWISE]
+    if any(all(_has(y.dims, axis) for axis in long[:-1]) for y in sources):
+        return False
+    is_short = symbols.expects(operator.le, op.dims[long[-1]], symbols.constant(SHORT))
+    return is_short and symbols.expects(operator.ge, symbols.size(x.dims), symbols.constant(LARGE))
+
+
+def _has(dims: Dims, axis: int) -> bool:
+    return len(dims) >= -axis and dims[axis] is not None
+
+
+def _without(dims: Dims, axis: int) -> Dims:
+    return tuple([None if own == axis else dim for own, dim in enumerate(dims, -len(dims))])
+
+
+def _with_first(axis: int, ndim: int) -> list[int]:
+    return sorted(range(ndim), key=lambda own: own != ndim + axis)
+
+
+def _turned_back(x: Tensor, order: Sequence[int]) -> Tensor:
+    return x.arranged(map(order.index, range(len(order))))
+
+
+def _like(x: Tensor, args: Sequence[Tensor], dims: Dims, attribute: object = None) -> Tensor:
+    made = Tensor(x.symbols, x.op, tuple(args), x.dtype, dims, attribute or x.attribute)
+    made.line = x.line
+    return made
+
+
+def _fold(x: Tensor, op: Fold, args: Sequence[Tensor]) -> Tensor:
+    return _like(x, args, op.result_dims, (op, x.attribute[1]))
