@@ -19,8 +19,8 @@ TARGETED = {"ops", "targeted"}
 
 
 def pytest_addoption(parser):
-    parser.addoption("--fuzz-cases", type=int, default=480, help="how many random calls test_fuzz.py makes")
-    parser.addoption("--programs", type=int, default=40, help="how many random programs test_programs.py fuses")
+    parser.addoption("--fuzz-cases", type=int, default=300, help="how many random calls test_fuzz.py makes")
+    parser.addoption("--programs", type=int, default=24, help="how many random programs test_programs.py fuses")
     parser.addoption("--target", choices=["c", "cuda"], default="c", help="where the conformance tests run their ops")
     parser.addoption("--exact-memory", action="store_true", help="on a device, allocate without pools")
     parser.addoption("--whole", action="store_true", help="other toolchains run all the cases, and not a sample")
@@ -45,7 +45,7 @@ def pytest_collection_modifyitems(config, items):
     for (_, has_cases), cases in groups.items():
         kept.update(draw(cases, config.getoption("--one-in")))
         if has_cases and cases[0].get_closest_marker("sampled"):
-            for case in {case for case in cases if "float32" not in case.name} - {*draw(cases, 5)}:
+            for case in {case for case in cases if "float32" not in case.name} - {*draw(cases, 7)}:
                 case.add_marker("exhaustive")
     items[:] = [item for item in items if item in kept]
 

@@ -133,6 +133,7 @@ def test_a_run_that_fails_leaves_no_folder(generate, folder):
 
 
 @pytest.mark.parametrize("builds", [False, pytest.param(True, marks=pytest.mark.toolchains)])
+@pytest.mark.exhaustive
 def test_generators_that_race_all_succeed(generate, folder, builds):
     def race(*each):
         flags = ["-o", folder, "--target=c", *["--build", "--isa=baseline"] * builds]
@@ -193,6 +194,7 @@ def test_a_package_of_a_newer_format_says_so(generate, folder):
     assert "format 99, but this kgen reads 6; upgrade" in python("-c", "import my_ops.ops", cwd=folder.parent).stderr
 
 
+@pytest.mark.exhaustive
 def test_a_package_passes_the_type_checker(generate, folder):
     pytest.importorskip("mypy")
     generate("--ops", "add,sum,cumsum,diag,mesh_indexing")

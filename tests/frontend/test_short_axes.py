@@ -80,6 +80,14 @@ def test_each_reduction(at_any_size, dtype):
         assert {x.kernel.kind for x in kgen.explain(fused, p, q).launched} == {"map"}
 
 
+def test_interleaved_bytes_become_planes(fuse):
+    for channels in (2, 3, 5):
+        frame = points(150, 333, channels, dtype="int8")
+        assert np.array_equal(
+            fuse(lambda x: (x // 2).transpose(2, 0, 1).copy())(frame), (frame // 2).transpose(2, 0, 1)
+        )
+
+
 def test_a_gradient(monkeypatch):
     p, q, found = points(40, 3), points(50, 3), []
     for least in (0, 1 << 30):

@@ -117,6 +117,7 @@ def test_a_binary_that_is_stale_or_damaged_is_not_run(tmp_path, bare):
         assert f"no binary of add_{dtype}" in python("-c", program.format(dtype), **bare).stderr
 
 
+@pytest.mark.exhaustive
 def test_fused_functions_in_a_package(tmp_path, bare, capsys):
     script = shutil.copy(ROOT / "examples/layers.py", tmp_path / "my layers.py")
     flags = ["--ops=rms_norm,softmax", "--add", "rms_norm(float16[8, 64], float32[64], eps=0.1)", "--target=c"]

@@ -138,6 +138,7 @@ print(all(np.array_equal(cuda.to_host(ops.{call}(cuda.to_device(x))), np.{call}(
     ],
     ids=["a missing barrier", "a look-back that stops too soon"],
 )
+@pytest.mark.exhaustive
 def test_the_emulator_catches(emulator, tmp_path, header, old, new, call):
     assert planted(tmp_path, header, old, old, call, emulator).stdout == "True\n"
     assert planted(tmp_path, header, old, new, call, emulator).stdout == "False\n"

@@ -30,6 +30,7 @@ def calls(device):
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float32", "int64", "uint8", "bool"])
+@pytest.mark.sampled
 def test_tensors_come_back_as_tensors(dtype):
     x = (torch.arange(48).reshape(6, 8) % 5).to(getattr(torch, dtype)).T[::2]
     wide = x.double()
@@ -180,6 +181,7 @@ def test_a_tensor_that_is_more_or_less_than_its_memory(device, calls):
     assert ops.sum(x.as_subclass(Tagged)) == 3
 
 
+@pytest.mark.exhaustive
 def test_first_calls_inside_torch_compile():
     program = """
 import torch

@@ -20,17 +20,21 @@ enum { STAGED = 256 };  // elements
         store_##to(rest, load_##from(rest));                                                 \
         memcpy(run[1].data + i * to_size, rest, (n - i) * to_size);                          \
     }
-#define KGEN_FORMAT(dtype, tag, size)                                                \
-    KGEN_CONVERTER(widen_##tag, tag, size, f32, 4)                                   \
-    KGEN_CONVERTER(narrow_##tag, f32, 4, tag, size)                                  \
-    const kgen_half_format kgen_##dtype##_format = {                                 \
-        .widen = {.signature = {.itemsize = {size, 4}}, .contiguous = widen_##tag},  \
-        .narrow = {.signature = {.itemsize = {4, size}}, .contiguous = narrow_##tag} \
-    };
-KGEN_FORMAT(float16, f16, 2)
-KGEN_FORMAT(bfloat16, bf16, 2)
-KGEN_FORMAT(float8_e4m3fn, e4m3, 1)
-KGEN_FORMAT(float8_e5m2, e5m2, 1)
+#define KGEN_CONVERTERS(tag, size)                 \
+    KGEN_CONVERTER(widen_##tag, tag, size, f32, 4) \
+    KGEN_CONVERTER(narrow_##tag, f32, 4, tag, size)
+KGEN_CONVERTERS(f16, 2)
+KGEN_CONVERTERS(bf16, 2)
+KGEN_CONVERTERS(e4m3, 1)
+KGEN_CONVERTERS(e5m2, 1)
+
+#define KGEN_FORMAT(tag, size)                                                  \
+    .widen = {.signature = {.itemsize = {size, 4}}, .contiguous = widen_##tag}, \
+    .narrow = {.signature = {.itemsize = {4, size}}, .contiguous = narrow_##tag}
+const kgen_half_format kgen_float16_format = {KGEN_FORMAT(f16, 2)};
+const kgen_half_format kgen_bfloat16_format = {KGEN_FORMAT(bf16, 2)};
+const kgen_half_format kgen_float8_e4m3fn_format = {KGEN_FORMAT(e4m3, 1)};
+const kgen_half_format kgen_float8_e5m2_format = {KGEN_FORMAT(e5m2, 1)};
 
 static void add_rows(kgen_run data, kgen_picks picks, kgen_run value, int64_t n)
 {

@@ -51,7 +51,7 @@ static int transposed_axis(const kgen_group *all, const kgen_signature *signatur
 {
     for (int k = 0; k < signature->inputs; k++)
         for (int d = 0; d < all->ndim - 1 && kgen_last_axis(all)->stride[k] != 0; d++)
-            if (kgen_distance(&all->axis[d], k) < kgen_distance(kgen_last_axis(all), k) / 2)
+            if (2 * kgen_distance(&all->axis[d], k) < kgen_distance(kgen_last_axis(all), k))
                 return d;
     return -1;
 }

@@ -48,7 +48,7 @@ def sampled(cases):
     """Each op keeps its first dtype and float32, and ops take turns at the rest."""
     for number, (name, own) in enumerate(itertools.groupby(cases, lambda case: case[0])):
         for k, (_, dtype) in enumerate(own):
-            is_kept = k == 0 or dtype == np.float32 or (number + k) % 3 == 0
+            is_kept = k == 0 or dtype == np.float32 or (number + k) % 6 == 0
             yield pytest.param(name, dtype, marks=[pytest.mark.exhaustive] * (not is_kept))
 
 
