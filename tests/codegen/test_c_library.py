@@ -44,6 +44,7 @@ def test_the_camera_example(tmp_path, machine):
     assert printed == f"the square is green, with a probability of {odds[1] / odds.sum():.2f}\n"
 
 
+@pytest.mark.exhaustive
 def test_the_header_suits_c_plus_plus_whatever_the_names(tmp_path, generated_ops):
     (tmp_path / "odd.toml").write_text("""
         [scan.this]

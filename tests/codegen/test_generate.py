@@ -32,6 +32,7 @@ def edit(path, old, new):
     path.write_text(path.read_text().replace(old, new))
 
 
+@pytest.mark.exhaustive
 def test_the_same_bytes_every_time(generated_ops, tmp_path):
     done = python(ROOT / "scripts/generate.py", cwd=tmp_path, PYTHONHASHSEED=7, KGEN_ISA="baseline", PYTHONPATH=None)
     assert done.returncode == 0, done.stderr

@@ -82,6 +82,7 @@ SMALL_GAPS = {
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("name", SMALL_GAPS)
+@pytest.mark.sampled
 def test_numpys_functions(check, name):
     check(SMALL_GAPS[name], draw(5, 7), rtol=1e-7 if name == "scipy" else 1e-12)
 

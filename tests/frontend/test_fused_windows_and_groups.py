@@ -78,6 +78,7 @@ def repeated_labels(x, labels):
 
 
 @pytest.mark.parametrize("function", [centred, running, peaks, chained, histogram, repeated_labels])
+@pytest.mark.sampled
 def test_programs(fuse, function):
     assert_as_plain(fuse, function, X, LABELS)
     assert_as_plain(fuse, function, X, LABELS // 2 * (function is not peaks) + LABELS * (function is peaks))

@@ -158,6 +158,7 @@ ON_HOST = {
 
 
 @pytest.mark.parametrize("name", [*CASES, *(pytest.param(name, marks=slow) for name in SLOW_CASES)])
+@pytest.mark.sampled
 def test_finite_differences(on_target, name):
     assert_slopes(*(CASES | SLOW_CASES)[name], on_target=on_target)
 

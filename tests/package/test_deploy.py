@@ -75,6 +75,7 @@ def test_a_file_that_is_no_trace_is_refused_and_kept(tmp_path, capsys, text, mes
     assert trace.read_text() == text
 
 
+@pytest.mark.exhaustive
 def test_a_built_package_runs_with_no_compiler(tmp_path, bare):
     slim, app = tmp_path / "slim", f"from slim import ops\n{APP}"
     assert generate("--only", FORMATS / "trace-1.json", "-o", tmp_path / "elsewhere", "--build") == 0

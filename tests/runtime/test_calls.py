@@ -16,6 +16,7 @@ NUMPY_DTYPES = [dtype for dtype in ALL if dtype != BFLOAT16]
 
 
 @pytest.mark.parametrize("first", ALL, ids=str)
+@pytest.mark.sampled
 def test_mixed_dtypes_promote_as_in_numpy(first):
     rng = np.random.default_rng(0)
     for second in ALL:

@@ -150,6 +150,7 @@ def test_the_verdict_is_kept_in_the_cache(monkeypatch):
         ('init = "nan"\napply = "where(isnan(b), a, b)"\ncommutative = true', 1, "in parallel, never swapping a and b"),
     ],
 )
+@pytest.mark.sampled
 def test_check_and_show_say_which_way_it_runs(tmp_path, capsys, text, status, way):
     (file := tmp_path / "my_ops.toml").write_text(table(text))
     commands = {("show", "f", "--spec", str(file), "--target", target): 0 for target in ("c", "cuda")}

@@ -106,6 +106,7 @@ def test_integers_are_exact_and_wrap(ops):
 
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
+@pytest.mark.sampled
 def test_zeros_and_nans_in_extremes(ops, dtype):
     for size in SIZES[1:]:
         plus, minus, nans = (np.full(size, value, dtype) for value in (0.0, -0.0, NAN))

@@ -37,6 +37,7 @@ def test_all_cases_are_there():
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["params"].get("mode", case["op"]))
+@pytest.mark.sampled
 def test_recorded_call(ops, case):
     actual = run(ops, case["op"], [stored(**x) for x in case["inputs"]], **case["params"])
     expected = stored(**case["output"])
