@@ -32,6 +32,9 @@ static bool open_arrays(call_arrays *call, const kgen_signature *signature, cons
 {
     static char nowhere;
     static kgen_transposer *const transposers[] = {transpose1, transpose2, transpose4, transpose8};
+    for (int bit = 0; bit < 4; bit++)  // a temporary may have a size that no operand has
+        if (!kgen_has_transposer(1 << bit))
+            kgen_set_transposer(1 << bit, transposers[bit]);
     for (int k = 0; k < signature->inputs + signature->outputs; k++) {
         const kgen_layout layout = operands[k].layout;
         const int size = signature->itemsize[k];
@@ -50,8 +53,6 @@ static bool open_arrays(call_arrays *call, const kgen_signature *signature, cons
             return false;
         char *data = operands[k].data ? (char *)operands[k].data : &nowhere;
         call->array[k] = (kgen_array){data, layout.ndim, layout.shape, strides, {NULL, false}};
-        if (!kgen_has_transposer(size))
-            kgen_set_transposer(size, transposers[__builtin_ctz(size)]);
     }
     return true;
 }
