@@ -34,7 +34,7 @@ def generator_fingerprint() -> str:
     """Stands for all that rendering depends on besides a user's specs, so that a hit needs no rendering."""
     import hashlib
 
-    digest = hashlib.sha256()
+    digest = hashlib.sha256(read_text(PACKAGE, "tuning.py").encode())
     code = [os.path.join(PACKAGE, part) for part in ("ir", "spec", "schedule", "codegen", "check")]
     for folder in (*code, TEMPLATES):
         for path in files_under(folder):

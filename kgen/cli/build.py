@@ -11,7 +11,7 @@ from kgen.runtime import native, threads
 from kgen.runtime.cuda import driver
 from kgen.runtime.library import Library
 from kgen.schedule.kernels import Kernel
-from kgen.toolchain import built, isa
+from kgen.toolchain import built, isa, progress
 
 
 class _Job(NamedTuple):
@@ -52,7 +52,8 @@ def build(
 
     console, pool = Console(stderr=True), ThreadPoolExecutor(threads.available_cores())
     try:
-        list(track(pool.map(run, jobs), "compiling", len(jobs), console=console, disable=not console.is_terminal))
+        with progress.hidden():
+            list(track(pool.map(run, jobs), "compiling", len(jobs), console=console, disable=not console.is_terminal))
     finally:
         pool.shutdown(cancel_futures=True)
     kinds = ", ".join(dict.fromkeys(job.place for job in jobs))
@@ -70,11 +71,7 @@ def remove_stale(library: Library, kernels: Sequence[Kernel]) -> None:
 
 def _binaries(library: Library, kernels: Sequence[Kernel]) -> list[native.Binary]:
     own, read = [library.binary(kernel) for kernel in kernels if kernel.target == "c"], library.reader("c")
-    return (
-        [native.runtime_binary(read), *(native.transposer_binary(read, size) for size in (1, 2, 4, 8)), *own]
-        if own
-        else []
-    )
+    return [*native.runtime_binaries(read), *own] if own else []
 
 
 def _cubins(library: Library, kernels: Sequence[Kernel]) -> dict[str, Kernel]:

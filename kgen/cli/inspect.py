@@ -71,7 +71,7 @@ def show(options: argparse.Namespace) -> int:
         if options.asm and options.target == "cuda":
             _print_code(nvcc.build(texts, kernel.path, "sm_75", "ptx").decode(), "ptx")
         elif options.asm:
-            _print_code(compiler.build(texts, [compiler.Unit([kernel.path])], assembly=True).decode(), "gas")
+            _print_code(compiler.build(texts, compiler.Unit([kernel.path]), assembly=True).decode(), "gas")
         else:
             _print_code(texts[kernel.path], options.target)
     return 0

@@ -1,19 +1,37 @@
 """The jinja2 environment."""
 
-import re
+import marshal
+import sys
+from collections.abc import MutableMapping
 from functools import cache
 from typing import Any
 
 import jinja2
 
 from kgen.codegen.c import lanes
-from kgen.resources import TEMPLATES
+from kgen.resources import TEMPLATES, generator_fingerprint
+from kgen.toolchain import cache as entries
+
+
+class _Loader(jinja2.FileSystemLoader):
+    """Compiled templates are kept in the compile cache."""
+
+    def load(
+        self, environment: jinja2.Environment, name: str, globals: MutableMapping[str, Any] | None = None
+    ) -> jinja2.Template:
+        def compiled() -> bytes:
+            source, path, _ = self.get_source(environment, name)
+            return marshal.dumps(environment.compile(source, name, path))
+
+        entry = entries.name_for("template", ".code", name, generator_fingerprint(), jinja2.__version__, sys.version)
+        code = marshal.loads(entries.kept(entry, compiled))
+        return jinja2.Template.from_code(environment, code, globals or {})
 
 
 @cache
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(TEMPLATES),
+        loader=_Loader(TEMPLATES),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
@@ -29,21 +47,13 @@ def _environment() -> jinja2.Environment:
         floats=[lanes.F32, lanes.F64],
         conversions=list(lanes.conversions()),
     )
-    environment.filters.update(each=_each, scoped=_scoped)
+    environment.filters.update(each=_each)
     return environment
 
 
 def _each(items: list[Any], pattern: str, separator: str = ", ") -> str:
     """`pattern` for each item, joined. Its fields are the item's attributes."""
     return separator.join(pattern.format(**item._asdict()) for item in items)
-
-
-def _scoped(text: str, suffix: str) -> str:
-    """C with a suffix on each type and function that it defines, so that a file can hold it twice."""
-    types = re.findall(r"^typedef .* (\w+);$", text, re.MULTILINE)
-    functions = [rf"{name}(?=\()" for name in re.findall(r"^KGEN_INLINE \w+ (\w+)\(", text, re.MULTILINE)]
-    pattern = rf"//.*|\b({'|'.join(types + functions)})\b"
-    return re.sub(pattern, lambda match: f"{match[1]}_{suffix}" if match[1] else match[0], text)
 
 
 def render(template: str, /, **values: Any) -> str:

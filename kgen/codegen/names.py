@@ -21,7 +21,7 @@ _IN_TEMPLATES = """a absolute add b buffer call compute convert count done erfci
     map_row modulo multiply n negate normcdf out part places pow power r read result results row rows run s shift_left
     shift_right state store streamed streams subtract t total vectors wide write column k known slot tile batch given
     inputs passes ahead aligned ends top write_previous pipelines before coming next unused binary_log decimal_log
-    binary_exp hypotenuse cube_root float_power positions bit_view entries"""
+    binary_exp hypotenuse cube_root float_power positions bit_view entries lanes"""
 _TAKEN = {*_KEYWORDS.split(), *_IN_TEMPLATES.split(), *FUNCTIONS}
 _TAKEN |= {f"{name}f" for name in ("fabs", "normcdf", "pow", *FUNCTIONS)}
 _PLAIN = re.compile(r"(?!kgen|(v[fiu]|t|out|u?int|b?float|bool)\d+$|.*_(t|bool)$)[a-z]+\d*(_[a-z]+)*")
@@ -35,8 +35,8 @@ def local(given: str) -> str:
 
 def template(kernel: Kernel) -> str:
     skeleton = "map" if kernel.spec.family == "elemwise" else kernel.over or kernel.spec.family
-    if kernel.target == "c" and getattr(getattr(kernel.spec, "program", None), "is_stencil", False):
-        skeleton = "stencil"
+    if kernel.target == "c" and skeleton in ("reduce", "scan"):
+        skeleton = "fold"
     return f"{kernel.target}/{skeleton}.{TARGETS[kernel.target]}.j2"
 
 

@@ -10,7 +10,6 @@ from kgen import resources
 from kgen.codegen import python
 from kgen.codegen.c import api, linkage
 from kgen.codegen.c import files as c
-from kgen.codegen.cuda import files as cuda
 from kgen.schedule.forms import Backward, Interface
 from kgen.schedule.kernels import TARGETS, Kernel
 from kgen.schedule.routines import Routine
@@ -18,6 +17,7 @@ from kgen.spec.catalog import Catalog
 from kgen.spec.loader import SpecFile
 from kgen.spec.model import Spec
 from kgen.stamp import FORMAT_VERSION, body_of, stamp
+from kgen.toolchain.sources import kernel_source
 
 SUBFOLDERS = (*TARGETS, "specs")
 
@@ -33,10 +33,6 @@ class Contents(NamedTuple):
     differentiated: Sequence[Spec] = ()  # that get a `_vjp`
     backwards: Sequence[Sequence[Backward]] = ()  # the variants of each such function in C
     routines: Mapping[str, Sequence[Routine]] = MappingProxyType({})  # by function, for its other calls
-
-
-def kernel_source(catalog: Catalog, kernel: Kernel) -> str:
-    return (c.kernel_source if kernel.target == "c" else cuda.kernel_source)(catalog, kernel)
 
 
 def package_files(contents: Contents) -> dict[str, str]:

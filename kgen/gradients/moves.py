@@ -3,14 +3,13 @@
 import math
 from collections.abc import Iterator, Sequence
 
+from kgen import tuning
 from kgen.frontend.numpy import creation, joins, views
 from kgen.gradients import nodes, terms
 from kgen.ir import sections
 from kgen.ir.dtypes import INT64
 from kgen.ir.sections import Section
 from kgen.ir.tensor import Tensor
-
-MOST_PADDED = 12  # sections of one array; more are added in place, as those of a loop's turns are
 
 Part = tuple[Section, Tensor]
 Box = tuple[tuple[int, ...], Tensor]  # where it starts, and values with the axes of the array
@@ -19,7 +18,7 @@ Box = tuple[tuple[int, ...], Tensor]  # where it starts, and values with the axe
 def spread(x: Tensor, whole: list[Tensor], parts: Sequence[Part], anchors: list[Tensor]) -> Tensor:
     """The sum of `whole` and of each part in its place in `x`. Padding joins the kernel around it."""
     apart = [each for part in parts if 0 not in part[0].shape for each in _without_overlap(*part)]
-    may_pad = len(apart) <= MOST_PADDED and x.op not in nodes.WRITES
+    may_pad = len(apart) <= tuning.MOST_PADDED and x.op not in nodes.WRITES
     boxes = [_as_box(x, *part) if may_pad else None for part in apart]
     total = terms.added([*whole, *(_padded(x, box) for box in _joined(list(filter(None, boxes))))] or [terms.zeros(x)])
     for part, g in (part for part, box in zip(apart, boxes, strict=True) if not box):

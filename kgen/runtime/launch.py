@@ -144,6 +144,6 @@ def launcher(
 ) -> Launch:
     program, layouts = library.program(kernel), [Layout(*each) for each in given]
     count = len(program.inputs)
-    taken = zip(layouts[:count], program.inputs.values(), strict=True)
+    taken = list(zip(layouts[:count], program.inputs.values(), strict=True))
     binding = library.bind(kernel, taken, zip(layouts[count:], program.outputs.values(), strict=True), along)
-    return Launch(name, library.runtime, binding, count, along.size if along else 0)
+    return Launch(name, library, kernel, binding, count, along.size if along else 0)

@@ -1,25 +1,27 @@
 """The kernels of one catalog: their sources, and their binaries once they are needed."""
 
+import ctypes
 import shlex
-import threading
-from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cache, cached_property, lru_cache, partial
 from typing import Any
 
 from kgen import manifest
 from kgen.ir.dtypes import DType
-from kgen.runtime import native, threads, usage
+from kgen.locks import delays_forks
+from kgen.runtime import native, parts, threads, usage
 from kgen.runtime.arrays import dtype_of
+from kgen.schedule import variants
 from kgen.schedule.buffers import Along
 from kgen.schedule.kernels import Kernel, program_for
+from kgen.schedule.variants import Layouts
 from kgen.spec import catalog as catalogs
 from kgen.spec.catalog import Catalog
 from kgen.spec.loader import SpecFile
 from kgen.spec.model import Computation, Fold
 from kgen.spec.programs import FoldProgram, MapProgram
-from kgen.toolchain import built, compiler, sources
+from kgen.toolchain import built, compiler, jobs, sources
 from kgen.toolchain import cache as entries
 from kgen.toolchain.compiler import Unit
 from kgen.toolchain.errors import BuildError, NoCompilerError
@@ -37,7 +39,7 @@ class Library:
     def __init__(self, catalog: Catalog, folder: str | None = None) -> None:
         self.catalog, self.folder = catalog, folder
         self.calls: dict[str, str] = {}  # for each step of a fused function, a call that needs it
-        self._addresses: dict[Kernel, int] = {}
+        self._loaded: dict[Kernel, ctypes.c_void_p] = {}  # the address of each one's descriptor
         self._has_sources = bool(folder and not manifest.is_outdated(folder))
         self._runtime: native.Runtime | None = None
 
@@ -47,12 +49,22 @@ class Library:
     @property
     def runtime(self) -> native.Runtime:
         if self._runtime is None:
-            own = self.reader("c")
             with self._explaining(None):
-                self._runtime = native.load_runtime(
-                    own if own("runtime/runtime.h") else sources.read_installed, self.folder
-                )
+                self._runtime = native.load_runtime(self._runtime_sources)
         return self._runtime
+
+    @cached_property
+    def _runtime_sources(self) -> native.Sources:
+        own = self.reader("c")
+        return native.Sources(own if own("runtime/runtime.h") else sources.read_installed, self.folder)
+
+    def add_part(self, name: str) -> None:
+        """Of the runtime."""
+        with self._explaining(None):
+            self.runtime.add(name, self._runtime_sources)
+
+    def add_transposer(self, size: int) -> None:
+        self.runtime.add_transposer(size, self._runtime_sources)
 
     @property
     def has_runtime(self) -> bool:
@@ -67,57 +79,64 @@ class Library:
         return self._own_sources(kernel) or sources.rendered(self.catalog, kernel)
 
     def bind(
-        self, kernel: Kernel, inputs: Iterable[Conversion], outputs: Iterable[Conversion], along: Along | None = None
+        self, kernel: Kernel, inputs: Sequence[Conversion], outputs: Iterable[Conversion], along: Along | None = None
     ) -> native.Binding:
         """`along` is given for a fold."""
-        self.preload([kernel])
+        self.preload([(kernel, variants.likely(kernel, [given.shape for given, _ in inputs], along))])
         operands = [(given, self._converter(dtype_of(given.dtype), wanted)) for given, wanted in inputs]
         operands += [(given, self._converter(made, dtype_of(given.dtype))) for given, made in outputs]
-        return native.Binding(self.address(kernel), operands, along)
+        return native.Binding(self._descriptor(kernel), operands, along)
 
-    def preload(self, kernels: Iterable[Kernel]) -> None:
-        """Compiles them and the runtime side by side. Another thread's failure shows when that kernel is asked for."""
-        missing = [kernel for kernel in dict.fromkeys(kernels) if kernel not in self._addresses]
+    @delays_forks
+    def preload(self, calls: Iterable[tuple[Kernel, Layouts]]) -> None:
+        """Compiles kernels, and the parts of the runtime that they need, side by side."""
+        wanted: dict[Kernel, Layouts] = {}
+        for kernel, layouts in calls:
+            wanted[kernel] = wanted.get(kernel, layouts) | layouts
+        missing = [kernel for kernel in wanted if kernel not in self._loaded]
         for kernel in missing:
             self.note(kernel)  # only this thread may hold that file's lock already
-        jobs = deque(partial(self._load, kernel) for kernel in missing)
-        if self._runtime is None:
-            jobs.insert(1, partial(getattr, self, "runtime"))
+        names = dict.fromkeys(name for kernel in wanted for name in parts.needed(kernel.kind))
+        lacking = [name for name in names if not (self._runtime and self._runtime.has(name))]
+        jobs.run(
+            [partial(self._load, kernel, wanted[kernel]) for kernel in missing],
+            [partial(self._runtime_sources.load, name) for name in lacking],
+            at_once=threads.get_num_threads(),
+        )
+        for name in lacking:
+            self.add_part(name)
 
-        def work() -> None:
-            with suppress(IndexError):  # none is left
-                while True:
-                    jobs.popleft()()
+    @delays_forks
+    def complete(self, kernel: Kernel) -> None:
+        """Gives it all its variants."""
+        self._load(kernel, Layouts.ALL)
 
-        def help_out() -> None:
-            with suppress(Exception):
-                work()
-
-        count = (min(len(jobs), max(2, threads.get_num_threads())) if len(jobs) > 2 else len(jobs)) - 1
-        helpers = [threading.Thread(target=help_out, name="kgen-build", daemon=True) for _ in range(count)]
-        with suppress(RuntimeError):  # no thread can be started
-            for helper in helpers:
-                helper.start()
-        try:
-            work()
-        finally:
-            jobs.clear()
-        for helper in (x for x in helpers if x.ident):
-            helper.join()
-
-    def address(self, kernel: Kernel) -> int:
-        if kernel not in self._addresses:
+    def _descriptor(self, kernel: Kernel) -> ctypes.c_void_p:
+        if kernel not in self._loaded:
             self.note(kernel)
-            self._load(kernel)
-        return self._addresses[kernel]
+            self.complete(kernel)
+        return self._loaded[kernel]
 
-    def _load(self, kernel: Kernel) -> None:
+    def _load(self, kernel: Kernel, layouts: Layouts) -> None:
+        """A fold is first compiled for some `layouts` alone, unless the whole of it is at hand."""
+        own = self.binary(kernel) if self._own_sources(kernel) else None
+        recipe, unit = [own.built_name] if own else self._recipe(kernel), Unit([kernel.path])
         with self._explaining(kernel):
-            binary = self.binary(kernel).load(self.folder) if self._own_sources(kernel) else self._rendered(kernel)
-        self._addresses[kernel] = binary.descriptor(kernel.symbol)
+            library = own.found(self.folder) if own else None
+            if library or layouts == Layouts.ALL or native.is_cached(kernel.name, [repr(unit), *recipe]):
+                layouts = Layouts.ALL
+            else:
+                unit = Unit([kernel.path], [f"-DKGEN_LAYOUTS={layouts:d}"])
+            library = library or native.load(
+                kernel.name, [repr(unit), *recipe], lambda: compiler.build(self.sources(kernel), unit)
+            )
+        address = library.descriptor(kernel.symbol)
+        descriptor = self._loaded.setdefault(kernel, ctypes.c_void_p(address))
+        if layouts == Layouts.ALL:
+            descriptor.value = address
 
     def binary(self, kernel: Kernel) -> native.Binary:
-        return native.Binary(kernel.name, self.sources(kernel), [Unit([kernel.path])])
+        return native.Binary(kernel.name, self.sources(kernel), Unit([kernel.path]))
 
     def note(self, kernel: Kernel) -> None:
         """A fused function notes its calls, and not their kernels."""
@@ -166,12 +185,8 @@ class Library:
     def reader(self, target: str) -> Reader:
         return sources.folder_reader(f"{self.folder}/{target}") if self._has_sources else lambda _: None
 
-    def _rendered(self, kernel: Kernel) -> native.SharedLibrary:
-        units = [Unit([kernel.path])]
-        return native.load(kernel.name, self._recipe(kernel), lambda: compiler.build(self.sources(kernel), units))
-
     def _converter(self, source: DType, target: DType) -> int:
-        return 0 if source == target else self.casts.address(cast_kernel(source, target))
+        return 0 if source == target else self.casts._descriptor(cast_kernel(source, target)).value or 0
 
     @contextmanager
     def _explaining(self, kernel: Kernel | None, flags: str = "") -> Iterator[None]:

@@ -4,9 +4,10 @@ import ctypes
 import os
 import struct
 import sys
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from enum import IntEnum
-from itertools import chain
+from itertools import chain, product
 from typing import Any, NamedTuple
 
 import _cffi_backend  # cffi without its C parser, which takes longer to import than all of kgen
@@ -14,7 +15,7 @@ import numpy as np
 
 from kgen.locks import delays_forks
 from kgen.log import log
-from kgen.runtime import capsules, threads
+from kgen.runtime import capsules, parts, threads
 from kgen.schedule.buffers import Along
 from kgen.toolchain import built, cache, compiler, isa
 from kgen.toolchain.compiler import Unit
@@ -39,16 +40,6 @@ MISS = object()  # what `run_first` gives if no executable fits
 
 Entry = Callable[[tuple[Any, ...]], int]  # from a call's operands to its status
 
-# The runtime is compiled by whoever calls first, and it only plans and copies, so it is barely optimised.
-RUNTIME_UNITS = tuple(
-    Unit([f"runtime/{name}.c" for name in names.split()], [level])
-    for names, level in (
-        ("pool layout tiles map shifted numpy blocks rolling", "-Og"),
-        ("fold reduce scan row diag mesh executable grouped", "-Og"),
-        ("copy indices labels", "-O1"),
-    )
-)
-
 
 class Status(IntEnum):
     """kgen_status, in types.h and runtime.h."""
@@ -61,6 +52,7 @@ class Status(IntEnum):
     BAD_INDEX = 5
     BAD_TYPE = 6
     NO_TRANSPOSER = 7
+    NOT_BUILT = 11
 
 
 class SharedLibrary:
@@ -92,23 +84,26 @@ class Binary(NamedTuple):
 
     label: str
     sources: Mapping[str, str]
-    units: Sequence[Unit]
+    unit: Unit
 
     @property
     def built_name(self) -> str:
         return built.name_for(self.label, ".so", self.sources)
 
     def compiled(self, level: isa.Isa) -> bytes:
-        name = cache.name_for(self.label, ".so", compiler.find(level).identity, repr(self.units), self.built_name)
-        return cache.fetch(name, lambda: compiler.build(self.sources, self.units, level), lambda _, content: content)
+        name = cache.name_for(self.label, ".so", compiler.find(level).identity, repr(self.unit), self.built_name)
+        return cache.fetch(name, lambda: compiler.build(self.sources, self.unit, level), lambda _, content: content)
 
     def load(self, package: str | None = None) -> SharedLibrary:
         """From a built package that has it, or else through the cache."""
-        name = self.built_name
-        if package and (found := built.find(package, [*map(built.place_for, isa.runnable())], name)):
-            log(f"found {found[0]}")
-            return _once(self.label, os.path.relpath(found[0], package), lambda: SharedLibrary(*found))
-        return load(self.label, [repr(self.units), name], lambda: compiler.build(self.sources, self.units))
+        ingredients = [repr(self.unit), self.built_name]
+        return self.found(package) or load(self.label, ingredients, lambda: compiler.build(self.sources, self.unit))
+
+    def found(self, package: str | None) -> SharedLibrary | None:
+        if not (package and (found := built.find(package, [*map(built.place_for, isa.runnable())], self.built_name))):
+            return None
+        log(f"found {found[0]}")
+        return _once(self.label, os.path.relpath(found[0], package), lambda: SharedLibrary(*found))
 
 
 _libraries: dict[str, SharedLibrary] = {}
@@ -119,6 +114,11 @@ def load(label: str, ingredients: Sequence[str], build: Callable[[], bytes]) -> 
     return _once(label, name, lambda: cache.fetch(name, build, SharedLibrary))
 
 
+def is_cached(label: str, ingredients: Sequence[str]) -> bool:
+    name = cache.name_for(label, ".so", compiler.find().identity, *ingredients)
+    return name in _libraries or os.path.exists(os.path.join(cache.folder(), name))
+
+
 def _once(label: str, key: str, opened: Callable[[], SharedLibrary]) -> SharedLibrary:
     try:
         return _libraries.get(key) or _libraries.setdefault(key, opened())
@@ -126,45 +126,91 @@ def _once(label: str, key: str, opened: Callable[[], SharedLibrary]) -> SharedLi
         raise BuildError(f"cannot build and load {label}: {error}") from None
 
 
-def runtime_binary(read: Reader) -> Binary:
-    sources = compiler.with_headers((path for unit in RUNTIME_UNITS for path in unit.paths), read)
-    return Binary("runtime", sources, RUNTIME_UNITS)
+def runtime_binaries(read: Reader) -> list[Binary]:
+    """All that a built package needs besides its kernels."""
+    sources = _runtime_sources(read)
+    return [*(_part(name, sources)[0] for name in parts.PARTS), *(_transposer(read, size) for size in (1, 2, 4, 8))]
 
 
-def transposer_binary(read: Reader, size: int) -> Binary:
+def _runtime_sources(read: Reader) -> dict[str, str]:
+    return compiler.with_headers([path for name in parts.PARTS for path in parts.paths_of(name)], read)
+
+
+def _part(name: str, sources: Mapping[str, str]) -> tuple[Binary, parts.Linked]:
+    """The core stands for them all, so one that is shared has the same parts wherever it came from."""
+    part = parts.linked(name, sources.get)
+    if name == parts.CORE:
+        return Binary(name, sources, part.unit), part
+    return Binary(f"{parts.CORE}_{name}", part.sources, part.unit), part
+
+
+def _transposer(read: Reader, size: int) -> Binary:
     unit = Unit(["runtime/transposer.c"], [f"-DKGEN_ELEMENT_BYTES={size}"])
-    return Binary(f"transposer{size}", compiler.with_headers(unit.paths, read), [unit])
+    return Binary(f"transposer{size}", compiler.with_headers(unit.paths, read), unit)
+
+
+class Sources:
+    """Those of a runtime, and the package that may have its binaries."""
+
+    def __init__(self, read: Reader, package: str | None) -> None:
+        self.read, self.package, self._texts = read, package, _runtime_sources(read)
+        self._loaded: dict[str, tuple[SharedLibrary, parts.Linked]] = {}
+
+    def load(self, name: str) -> tuple[SharedLibrary, parts.Linked]:
+        """A part that is not yet linked."""
+        if name not in self._loaded:
+            binary, part = _part(name, self._texts)
+            self._loaded[name] = binary.load(self.package), part
+        return self._loaded[name]
 
 
 class Runtime:
-    """The methods in numpy.c, of which a `Binding` makes functions."""
+    """The methods in numpy.c, of which a `Binding` makes functions, and the parts that have been linked to it."""
 
-    def __init__(self, library: SharedLibrary, read: Reader, package: str | None) -> None:
-        self._library, self._read, self._package = library, read, package
-
+    def __init__(self, core: SharedLibrary, part: parts.Linked) -> None:
         def method(name: str) -> int:
-            return library.address(f"kgen_numpy_{name}")
+            return core.address(f"kgen_numpy_{name}")
 
+        self._loaded, self._linking = {parts.CORE: (core, part)}, threading.Lock()
         self.kernel, self.diag, self.mesh = method("kernel"), method("diag"), method("mesh")
         self.run_first = _new_builtin(method("run_first"), MISS, None)
-        self.use_team = library.symbol("kgen_use_team", "void(*)(uintptr_t, int)")
-        _introduce_interpreter(library)
-        threads.register_pool(library.symbol("kgen_set_num_threads", "void(*)(int)"))
+        self.use_team = core.symbol("kgen_use_team", "void(*)(uintptr_t, int)")
+        _introduce_interpreter(core)
+        threads.register_pool(core.symbol("kgen_set_num_threads", "void(*)(int)"))
+
+    def has(self, name: str) -> bool:
+        return name in self._loaded
 
     @delays_forks
-    def add_transposer(self, size: int) -> None:
+    def add(self, name: str, sources: Sources) -> None:
+        """A part's own pointers are set before any that lead to it, which other threads may be testing."""
+        if name in self._loaded:
+            return
+        for other in parts.PARTS[name].needs:
+            self.add(other, sources)
+        new = sources.load(name)
+        with self._linking:
+            others = list(self._loaded.values())
+            for (taker, taking), (giver, giving) in [*product([new], others), *product(others, [new])]:
+                for function in taking.imports & giving.exports:
+                    taker.symbol(function, "void **")[0] = giver.symbol(function)
+            self._loaded[name] = new
+
+    @delays_forks
+    def add_transposer(self, size: int, sources: Sources) -> None:
         """For elements of that size."""
-        transposer = transposer_binary(self._read, size).load(self._package).symbol("kgen_transpose_elements")
-        self._library.symbol("kgen_set_transposer", "void(*)(int, void *)")(size, transposer)
+        self.add("copy", sources)  # another thread may still be linking it
+        transposer = _transposer(sources.read, size).load(sources.package).symbol("kgen_transpose_elements")
+        self._loaded["copy"][0].symbol("kgen_set_transposer", "void(*)(int, void *)")(size, transposer)
 
 
 _runtimes: dict[SharedLibrary, Runtime] = {}
 
 
-def load_runtime(read: Reader, package: str | None) -> Runtime:
+def load_runtime(sources: Sources) -> Runtime:
     """Packages whose runtime is the same binary share one, and so one pool of threads."""
-    library = runtime_binary(read).load(package)
-    return _runtimes.get(library) or _runtimes.setdefault(library, Runtime(library, read, package))
+    core, part = sources.load(parts.CORE)
+    return _runtimes.get(core) or _runtimes.setdefault(core, Runtime(core, part))
 
 
 def _introduce_interpreter(library: SharedLibrary) -> None:
@@ -193,10 +239,11 @@ class Layout(bytes):
     """`layout` in python.h. With no shape it stands for any, and so does an extent of -1."""
 
     dtype: np.dtype
+    shape: Sequence[int] | None
 
     def __new__(cls, dtype: np.dtype, shape: Sequence[int] | None = None) -> "Layout":
         layout = super().__new__(cls, packed([id(dtype), -1] if shape is None else [id(dtype), len(shape), *shape]))
-        layout.dtype = dtype
+        layout.dtype, layout.shape = dtype, shape
         return layout
 
 
@@ -205,12 +252,15 @@ class Binding(int):
 
     kept: object
 
-    def __new__(cls, kernel: int, operands: Sequence[tuple[Layout, int]], along: Along | None = None) -> "Binding":
+    def __new__(
+        cls, kernel: ctypes.c_void_p, operands: Sequence[tuple[Layout, int]], along: Along | None = None
+    ) -> "Binding":
         formats = [(converter, not layout.dtype.isnative, address_of(layout)) for layout, converter in operands]
         axes, over, *numbers = along or Along(0)
-        words = packed([kernel, _KINDS.index(along and over), axes - (axes >> 63 << 64), *numbers, *chain(*formats)])
+        head = ctypes.addressof(kernel), _KINDS.index(along and over), axes - (axes >> 63 << 64)
+        words = packed([*head, *numbers, *chain(*formats)])
         binding = super().__new__(cls, address_of(words))
-        binding.kept = words, operands
+        binding.kept = words, kernel, operands
         return binding
 
     def entry(self, method: int) -> Entry:

@@ -10,6 +10,7 @@ from kgen.ir.shapes import Extents
 from kgen.ir.symbols import shape_of
 from kgen.runtime import device
 from kgen.runtime.library import Library
+from kgen.schedule import variants
 from kgen.schedule.buffers import Along, Buffer, Load, Placement, Schedule, Step, axes_of
 from kgen.schedule.kernels import SHORT_LIMIT, Kernel
 from kgen.spec.model import Elemwise, Reduce
@@ -44,6 +45,10 @@ class Bound(NamedTuple):
     shapes: tuple[Extents, ...]  # of all those, as the kernel sees them
     likes: list[list[View]]  # for each output, the parameters that it is laid out as
     last_read: list[Buffer]  # that no later step reads
+
+    @property
+    def wanted(self) -> tuple[Kernel, variants.Layouts]:
+        return self.kernel, variants.likely(self.kernel, self.shapes[: len(self.inputs)], self.along)
 
 
 @lru_cache(256)

@@ -4,11 +4,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import count
 from typing import Any, NamedTuple
 
+from kgen import tuning
 from kgen.ir.dtypes import BOOL, INT64, DType
 from kgen.ir.scalar import Function, Graph, Node, walk
 from kgen.spec.programs import FoldProgram, MapProgram, State, Verdict
-
-WORTH_KEEPING = 12  # instructions; a value that costs fewer is computed again in a later pass
 
 
 class Member(NamedTuple):
@@ -259,7 +258,11 @@ class RowProgram:
         for level, roots in enumerate(self._roots):
             for node in walk(roots, first):
                 is_shared = node in first and node in varying and not node.dtype.is_storage
-                if is_shared and len(kept) < most and self._graph.replaced({"": node}, known).cost >= WORTH_KEEPING:
+                if (
+                    is_shared
+                    and len(kept) < most
+                    and self._graph.replaced({"": node}, known).cost >= tuning.WORTH_KEEPING
+                ):
                     kept[node] = first[node]
             first = dict.fromkeys(walk(roots), level) | first
         return kept

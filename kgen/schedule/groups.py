@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Sequence
 from itertools import combinations
 
+from kgen import tuning
 from kgen.ir import tensor
 from kgen.ir.scalar import Node
 from kgen.ir.symbols import Dims
 from kgen.schedule.buffers import Buffer, Load, Output, Placement, extents_of, natural
-from kgen.schedule.inline import MOST_NODES, WORTH_HOISTING
 from kgen.schedule.loops import Folding, Loops, Store
 from kgen.spec.fields import MAX_FIELDS, MAX_OPERANDS
 
@@ -28,7 +28,7 @@ class Group:
         return buffer.maker in self.levels or any(output.buffer is buffer for output in self.outputs)
 
     def add(self, item: Folding | Store, loads: Sequence[Load]) -> bool:
-        if self.nodes and len(self.nodes | item.nodes) > 2 * MOST_NODES:
+        if self.nodes and len(self.nodes | item.nodes) > 2 * tuning.MOST_NODES:
             return False
         fits = self._add_fold(item, loads) if isinstance(item, Folding) else self._add_store(item, loads)
         self.nodes |= item.nodes if fits else frozenset()
@@ -131,7 +131,7 @@ def costly_repeats(graph: tensor.Graph, kernels: Sequence[Group]) -> set[int]:
         follows: set[int] = set()
         for k in sorted(first.nodes & second.nodes):
             node = graph.nodes[k]
-            is_costly = node.op == "map" and node.attribute[0].program.function.cost >= WORTH_HOISTING
+            is_costly = node.op == "map" and node.attribute[0].program.function.cost >= tuning.WORTH_HOISTING
             if (is_costly and node.dims == first.dims) or not follows.isdisjoint(node.args):
                 follows.add(k)
         found.update(sorted(follows)[-1:])

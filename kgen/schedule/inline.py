@@ -6,16 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kgen import tuning
 from kgen.ir import tensor
 from kgen.ir.dtypes import BOOL, INT64, DType
 from kgen.ir.scalar import Function, Node
 from kgen.ir.symbols import Dims
 from kgen.schedule.buffers import Buffer, Load, extents_of, natural
 from kgen.schedule.loops import Folding, Loops, Store
-
-MOST_LOADS = 24  # of one expression; a kernel needs room for outputs too
-WORTH_HOISTING, WORTH_SHARING = 20, 8  # instructions; the second is a division's
-MOST_NODES = 400  # of the tensor graph, in one expression; compile time grows faster than a kernel does
 
 
 class _Value(NamedTuple):
@@ -77,7 +74,8 @@ class _Inliner:
         for number in node.args:
             x = self._values[number]
             is_small = x.loads and extents_of(x.dims) != whole and not any(load.buffer.maker for load in x.loads)
-            least = self._hoists if extents_of(x.dims) else WORTH_HOISTING  # a number's kernel would cut a row's in two
+            # A number's kernel would cut a row's in two.
+            least = self._hoists if extents_of(x.dims) else tuning.WORTH_HOISTING
             halves_lanes = extents_of(x.dims) and x.dtype.size < 8 and any(y.buffer.dtype == INT64 for y in x.loads)
             if is_small and (halves_lanes or Function({"": x.node}, {}).cost >= least):
                 self._values[number] = self._stored(x, x.dims)
@@ -85,7 +83,7 @@ class _Inliner:
     def _make_room(self, numbers: Sequence[int]) -> None:
         """Stores the largest of a node's arguments, until their expressions fit in one kernel."""
         values = self._values
-        for size, most in ((attrgetter("loads"), MOST_LOADS), (attrgetter("nodes"), MOST_NODES)):
+        for size, most in ((attrgetter("loads"), tuning.MOST_LOADS), (attrgetter("nodes"), tuning.MOST_NODES)):
             while len(frozenset().union(*(size(values[k]) for k in numbers))) > most:
                 largest = max(numbers, key=lambda k: len(size(values[k])))
                 if len(size(values[largest])) < 2:
@@ -199,4 +197,8 @@ class _Inliner:
 
 def _like(node: tensor.Node, args: Sequence[_Value]) -> tuple[Load, ...] | None:
     whole = [x.like for x in args if x.dims == node.dims]
-    return None if None in whole else tuple(dict.fromkeys(load for each in whole for load in each or ()))[:MOST_LOADS]
+    return (
+        None
+        if None in whole
+        else tuple(dict.fromkeys(load for each in whole for load in each or ()))[: tuning.MOST_LOADS]
+    )

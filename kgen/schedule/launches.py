@@ -3,19 +3,12 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from kgen import tuning
 from kgen.ir.dtypes import DType
 from kgen.schedule.layouts import pack_length
 from kgen.spec.model import Reduce, Row, Scan, Spec
 
 BLOCK, WARP, BAND, SCATTERED, FEW_OPERANDS = 256, 32, 8, 4, 4  # as in the headers
-ITEMS = 16  # elements that a thread has in flight along a row, as a rule
-HELD_BYTES = 128  # the most that it keeps in registers
-WAVES = 2  # how often over chunks fill the device, so that blocks that end early are replaced
-SHORT_ROW = 32  # a row up to this long is not worth sharing, or aligning
-SHORT_SCAN = 128
-MERGED_BY_ONE = 16
-SHORT_COLUMN = 12  # a B up to this long gives a thread too few loads, unless it has several slots
-MOST_SCANNED_CHUNKS = 4096  # one warp goes through a slot's, in order
 
 
 class Batch(NamedTuple):
@@ -31,12 +24,12 @@ def batch_of(spec: Spec, program: Any, memory: Sequence[DType]) -> Batch:
     """What a thread has in flight along a row. `memory` has the dtypes of all the operands."""
     count = len(program.inputs)
     pack, loaded = pack_length(memory[:count] if isinstance(spec, Reduce) else memory), memory[:count]
-    items, held = ITEMS, sum(dtype.size for dtype in loaded)
+    items, held = tuning.ITEMS, sum(dtype.size for dtype in loaded)
     if isinstance(spec, Scan):  # long tiles make for a short look-back
-        items, held = 2 * ITEMS, max(held, sum(dtype.working.size for dtype in program.state.values()))
+        items, held = 2 * tuning.ITEMS, max(held, sum(dtype.working.size for dtype in program.state.values()))
     elif not isinstance(spec, Row) and not (isinstance(spec, Reduce) and program.commutative):
         items = pack
-    return Batch(pack, 1 << max(1, min(items, HELD_BYTES // held) // pack).bit_length() - 1)
+    return Batch(pack, 1 << max(1, min(items, tuning.HELD_BYTES // held) // pack).bit_length() - 1)
 
 
 class Work(NamedTuple):
@@ -71,21 +64,21 @@ def sequential_launches(work: Work) -> Iterator[Launch]:
 def reduce_launches(work: Work) -> Iterator[Launch]:
     if _is_short(work):
         launch = _across(work)
-    elif not work.by_rows or (work.length <= SHORT_ROW and not work.is_aligned):
+    elif not work.by_rows or (work.length <= tuning.SHORT_ROW and not work.is_aligned):
         is_narrow = work.commutative and not work.by_rows and work.columns < WARP
         launch = _columns(work, max(work.device_threads // work.slots, is_narrow * WARP // work.columns))
         launch = launch._replace(width=work.columns if is_narrow else work.slots, interleaved=work.commutative)
     elif _has_many_rows(work):
         launch = _rows(work, "rows", work.batch.size)
     else:
-        tile = BLOCK * max(ITEMS, work.batch.size)
-        length = tile * _ceil_div(work.length, tile * _ceil_div(WAVES * work.device_threads, BLOCK * work.slots))
+        tile = BLOCK * max(tuning.ITEMS, work.batch.size)
+        length = tile * _ceil_div(work.length, tile * _ceil_div(tuning.WAVES * work.device_threads, BLOCK * work.slots))
         chunks = _ceil_div(work.length, length)
         launch = Launch("long_rows", work.slots * chunks * BLOCK, WARP, chunks, length)
     yield launch
     while launch.chunks > 1:
         width = _lanes_for(launch.chunks, 4, BLOCK)
-        length = width * min(_ceil_div(launch.chunks, width), MERGED_BY_ONE)
+        length = width * min(_ceil_div(launch.chunks, width), tuning.MERGED_BY_ONE)
         chunks = _ceil_div(launch.chunks, length)
         yield (launch := Launch("merge", work.slots * chunks * width, width, chunks, length))
 
@@ -94,12 +87,12 @@ def scan_launches(work: Work) -> Iterator[Launch]:
     if _is_short(work):
         yield _across(work)
     elif not work.by_rows:
-        launch = _columns(work, min(MOST_SCANNED_CHUNKS, work.device_threads // work.slots))
+        launch = _columns(work, min(tuning.MOST_SCANNED_CHUNKS, work.device_threads // work.slots))
         if launch.chunks > 1:
             yield launch._replace(variant="fold_chunks")
             yield launch._replace(variant="partials", threads=work.slots * WARP)
         yield launch
-    elif work.length <= SHORT_SCAN:
+    elif work.length <= tuning.SHORT_SCAN:
         yield _rows(work, "short_rows", SCATTERED)
     elif _has_many_rows(work):
         yield _rows(work, "rows", work.batch.size // 2)
@@ -124,7 +117,7 @@ def threads_for(pieces: int, each: int) -> int:
 
 
 def _is_short(work: Work) -> bool:
-    return bool(work.slots_across) and work.length <= SHORT_COLUMN and not work.by_rows
+    return bool(work.slots_across) and work.length <= tuning.SHORT_COLUMN and not work.by_rows
 
 
 def _across(work: Work) -> Launch:
@@ -132,7 +125,7 @@ def _across(work: Work) -> Launch:
 
 
 def _has_many_rows(work: Work) -> bool:
-    return work.length <= BLOCK * ITEMS // 2 or work.slots * WARP >= work.device_threads
+    return work.length <= BLOCK * tuning.ITEMS // 2 or work.slots * WARP >= work.device_threads
 
 
 def _rows(work: Work, variant: str, per_lane: int) -> Launch:

@@ -4,10 +4,9 @@ import math
 from functools import lru_cache
 from typing import NamedTuple
 
+from kgen import tuning
 from kgen.ir.tensor import Graph
 from kgen.schedule.buffers import Buffer, Load, Output, Schedule, Step, natural
-
-_WORTH_HOLDING = 2  # single numbers; one alone slows a loop too little to get a kernel of its own
 
 
 class Options(NamedTuple):
@@ -30,14 +29,14 @@ def schedule(graph: Graph, options: Options) -> Schedule:
         return Schedule([step], [output.buffer for output in step.outputs])
     from kgen.schedule import groups, inline, steps
 
-    worth_hoisting = inline.WORTH_SHARING if options.is_backward else inline.WORTH_HOISTING
+    worth_hoisting = tuning.WORTH_SHARING if options.is_backward else tuning.WORTH_HOISTING
     loops, results = inline.inline(graph, worth_hoisting * options.specialises)
     kernels = groups.group(loops, results, options.rows, options.spare)
     if options.stores_costly and (stored := groups.costly_repeats(graph, kernels)):
         loops, results = inline.inline(graph, worth_hoisting * options.specialises, stored)
         kernels = groups.group(loops, results, options.rows, options.spare)
     named = options.name, options.doc, options.file
-    fewest = 1 if options.holds_numbers else _WORTH_HOLDING if options.specialises else math.inf
+    fewest = 1 if options.holds_numbers else tuning.WORTH_HOLDING if options.specialises else math.inf
     made = [steps.step_of(each, *named, is_stencil=options.stencils, fewest_held=fewest) for each in kernels]
     return Schedule(made, results)
 

@@ -18,6 +18,7 @@ from typing import TypeVar
 
 from kgen import locks
 from kgen.log import log
+from kgen.toolchain import progress
 
 T = TypeVar("T")
 
@@ -54,6 +55,17 @@ def fetch(name: str, build: Callable[[], bytes], use: Callable[[str, bytes], T])
             if os.path.exists(path) or not attempts_left:  # else the cache was cleared meanwhile
                 raise
     raise AssertionError
+
+
+def kept(name: str, make: Callable[[], bytes]) -> bytes:
+    """For what is quick to make, and so goes unlocked, unlogged and unsaved where that is not possible."""
+    with suppress(OSError, RuntimeError):
+        if (content := read_whole(os.path.join(_usable_folder(), name))) is not None:
+            return content
+    content = make()
+    with suppress(OSError, RuntimeError):
+        publish(_usable_folder(), name, content)
+    return content
 
 
 def entries() -> list[os.DirEntry[str]]:
@@ -118,7 +130,8 @@ def _make(name: str, build: Callable[[], bytes]) -> tuple[str, bytes]:
         if found := _find(name):
             return found
         started = time.perf_counter()
-        content = build()
+        with progress.compiling(name.rpartition("-")[0]):
+            content = build()
         log(f"built {name} in {time.perf_counter() - started:.2f} s")
         try:
             path = publish(_usable_folder(), name, content)

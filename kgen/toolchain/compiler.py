@@ -5,9 +5,9 @@ import re
 import shlex
 import shutil
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from kgen.toolchain import isa
 from kgen.toolchain.errors import BuildError, NoCompilerError
@@ -19,10 +19,6 @@ FLAGS = ("-std=c11", "-O2", "-fPIC", "-fwrapv", "-fno-fast-math", "-ffp-contract
 _CLANG_SHORTCUTS = re.compile(
     r'"(-ffp-contract=(?:fast|on)|-menable-no-\w+|-mreassociate|-fno-signed-zeros|-freciprocal-math|-fapprox-func)"'
 )
-
-# Compilers that run side by side weigh together about as much as one. A first call then waits less for
-# its kernel, whose rendering and compiling can only use one core.
-_NICENESS = 5
 
 INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*"([^"]+)"', re.MULTILINE)
 
@@ -58,7 +54,7 @@ def find(level: isa.Isa | None = None) -> Compiler:
 
 
 def version() -> str:
-    return _run([[*find().command, "--version"]], os.curdir)[0].partition("\n")[0]
+    return _run([*find().command, "--version"], os.curdir).partition("\n")[0]
 
 
 def include_paths(path: str, name: str) -> list[str]:
@@ -78,25 +74,21 @@ def with_headers(paths: Iterable[str], read: Callable[[str], str | None]) -> dic
     return texts
 
 
-def build(
-    sources: Mapping[str, str], units: Sequence[Unit], level: isa.Isa | None = None, *, assembly: bool = False
-) -> bytes:
-    """A shared library of `units`, which are compiled side by side, or the assembly of the only one.
-
-    The compiler sees only these texts, so the result is what a key made of them stands for.
-    """
+def build(sources: Mapping[str, str], unit: Unit, level: isa.Isa | None = None, *, assembly: bool = False) -> bytes:
+    """A shared library, or its assembly. The compiler sees only these texts, so a key made of them stands for it."""
     import tempfile
 
     _check_arithmetic(find(level).command)
     with tempfile.TemporaryDirectory(prefix="kgen-build-", ignore_cleanup_errors=True) as folder:
         for path, text in sources.items():
             _write(os.path.join(folder, "c", path), text)
+        _write(os.path.join(folder, "unit.c"), "".join(f'#include "c/{path}"\n' for path in unit.paths))
+        kind = ["-S"] if assembly else ["-shared", "-pthread", "-lm"]
         try:
-            for steps in _commands(find(level).command, folder, units, assembly):
-                _run(steps, folder)
+            _run([*find(level).command, *unit.flags, "-Ic/include", "unit.c", *kind, "-o", "result"], folder)
         except BuildError as error:
             kept = shutil.copytree(folder, tempfile.mkdtemp(prefix="kgen-failed-"), dirs_exist_ok=True)
-            raise BuildError(f"cannot compile {os.path.join(kept, 'c', units[0].paths[0])}\n{error}") from None
+            raise BuildError(f"cannot compile {os.path.join(kept, 'c', unit.paths[0])}\n{error}") from None
         with open(os.path.join(folder, "result"), "rb") as file:
             return file.read()
 
@@ -106,22 +98,9 @@ def _check_arithmetic(command: tuple[str, ...]) -> None:
     """A wrapper may put flags after kgen's own."""
     steps = ""
     with suppress(BuildError):  # the build itself will say more
-        (steps,) = _run([[*command, "-###", "-c", "-x", "c", os.devnull]], os.curdir)
+        steps = _run([*command, "-###", "-c", "-x", "c", os.devnull], os.curdir)
     if shortcuts := _CLANG_SHORTCUTS.findall(steps.partition('"-cc1"')[2]):
         raise BuildError(f"kgen needs IEEE arithmetic, but {command[0]} compiles with {' '.join(shortcuts)}")
-
-
-def _commands(compiler: Sequence[str], folder: str, units: Sequence[Unit], assembly: bool) -> list[list[list[str]]]:
-    """The stages of a build, each with the commands that can run at once."""
-    link = ["-shared", "-pthread", "-lm", "-o", "result"]
-    compiles = []
-    for number, unit in enumerate(units):
-        _write(os.path.join(folder, f"unit{number}.c"), "".join(f'#include "c/{path}"\n' for path in unit.paths))
-        compiles.append([*compiler, *unit.flags, "-Ic/include", f"unit{number}.c"])
-    if len(units) == 1:
-        return [[[*compiles[0], *(["-S", "-o", "result"] if assembly else link)]]]
-    objects = [f"unit{number}.o" for number in range(len(units))]
-    return [[[*command, "-c"] for command in compiles], [[*compiler, *objects, *link]]]
 
 
 def _write(path: str, text: str) -> None:
@@ -130,37 +109,23 @@ def _write(path: str, text: str) -> None:
         file.write(text)
 
 
-def _run(commands: Sequence[Sequence[str]], folder: str) -> list[str]:
-    """Runs commands side by side and returns what they print. An interruption ends them all."""
+def _run(command: Sequence[str], folder: str) -> str:
+    """What it prints. An interruption ends it, with all that it has started."""
     import signal
     import subprocess
 
-    def stop(process: "subprocess.Popen[bytes]") -> None:
-        if process.poll() is None:
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-
-    with ExitStack() as stack:
-        processes = []
-        for command in commands:
-            try:
-                process = subprocess.Popen(
-                    command,
-                    cwd=folder,
-                    stdin=subprocess.DEVNULL,
-                    stdout=subprocess.PIPE,
-                    stderr=subprocess.STDOUT,
-                    process_group=0,
-                )
-            except OSError as error:
-                raise BuildError(f"cannot run {command[0]}: {error}; set CC to GCC or Clang") from None
-            processes.append(stack.enter_context(process))
-            stack.callback(stop, process)
-            if len(commands) > 1:
-                with suppress(OSError):
-                    os.setpriority(os.PRIO_PGRP, process.pid, os.getpriority(os.PRIO_PROCESS, 0) + _NICENESS)
-        outputs = [process.communicate()[0].decode(errors="replace") for process in processes]
-    for command, process, output in zip(commands, processes, outputs, strict=True):
-        if process.returncode:
-            raise BuildError(f"{shlex.join(command)} ended with status {process.returncode}:\n{output}")
-    return outputs
+    pipes: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    try:
+        process = subprocess.Popen(command, cwd=folder, process_group=0, **pipes)
+    except OSError as error:
+        raise BuildError(f"cannot run {command[0]}: {error}; set CC to GCC or Clang") from None
+    with process:
+        try:
+            output: str = process.communicate()[0].decode(errors="replace")
+        finally:
+            if process.poll() is None:
+                with suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+    if process.returncode:
+        raise BuildError(f"{shlex.join(command)} ended with status {process.returncode}:\n{output}")
+    return output

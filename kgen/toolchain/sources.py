@@ -9,7 +9,7 @@ from kgen.schedule.kernels import Kernel
 from kgen.spec.catalog import Catalog
 from kgen.toolchain.compiler import with_headers
 
-__all__ = ["Reader", "folder_reader", "generator_fingerprint", "read_installed", "rendered"]
+__all__ = ["Reader", "folder_reader", "generator_fingerprint", "kernel_source", "read_installed", "rendered"]
 
 Reader = Callable[[str], str | None]  # from a path in a target's folder to its text, if there is such a file
 
@@ -33,10 +33,18 @@ def read_installed(path: str, target: str = "c") -> str | None:
     return folder_reader(os.path.join(resources.TEMPLATES, target))(path)
 
 
+def kernel_source(catalog: Catalog, kernel: Kernel) -> str:
+    if kernel.target == "c":
+        from kgen.codegen.c import files as c
+
+        return c.kernel_source(catalog, kernel)
+    from kgen.codegen.cuda import files as cuda
+
+    return cuda.kernel_source(catalog, kernel)
+
+
 def rendered(catalog: Catalog, kernel: Kernel) -> dict[str, str]:
     """A kernel's source and its headers."""
-    from kgen.codegen.package import kernel_source
-
     text = kernel_source(catalog, kernel)
     return with_headers(
         [kernel.path], lambda path: text if path == kernel.path else read_installed(path, kernel.target)

@@ -13,16 +13,12 @@ from fractions import Fraction
 from itertools import pairwise, product
 from typing import NamedTuple
 
+from kgen import tuning
 from kgen.ir import sections
 from kgen.ir.sections import Section
 from kgen.ir.tensor import Tensor, walk
 from kgen.transforms import demands
 from kgen.transforms.demands import BARRIERS, MOVES
-
-WORTH_STORING = 24  # instructions for each element, that a trip through the caches costs
-MOST_REPEATED = 48  # instructions that a kernel may have just for other sections of the same tensor
-MOST_REGIONS = 32  # enough for a roll along three axes
-MOST_VARIANTS = 4  # of regions that may each need a kernel of their own
 
 _LEAVES = ("parameter", "constant", "index", "empty")
 
@@ -103,7 +99,7 @@ def _must_store(tensor: Tensor, own: set[_Demand], cost: int, has_joins: bool) -
     copies = max(Counter(owner for owner, _ in {demand[:2] for demand in own}).values()) - 1  # in one kernel
     elements = [math.prod(part.unrepeated().shape) * share for part, share in parts]
     again = min(copies, sum(elements) // max(1, size))  # of each element
-    is_costly = again * cost > WORTH_STORING or copies * cost > MOST_REPEATED
+    is_costly = again * cost > tuning.WORTH_STORING or copies * cost > tuning.MOST_REPEATED
     return is_costly or max(elements) > size or (has_joins and (again > 0 or any(x.owner.is_full for x in own)))
 
 
@@ -113,7 +109,7 @@ def _can_split(joined: Tensor, own: Iterable[_Demand]) -> bool:
         if (seams := demands.seams(joined, part)) is None:
             return False
         found.setdefault(owner, set(owner.seams)).update(seams)
-    full = [owner for owner, seams in found.items() if _regions(seams) > MOST_REGIONS and seams != owner.seams]
+    full = [owner for owner, seams in found.items() if _regions(seams) > tuning.MOST_REGIONS and seams != owner.seams]
     for owner in full:
         owner.is_full = True
     return not full
@@ -127,7 +123,7 @@ def _passed_on(tensor: Tensor, demand: _Demand) -> list[tuple[Tensor, _Demand]]:
     owner, part, need, share = demand
     if tensor.op == "concatenate":
         owner.seams |= demands.seams(tensor, part) or set()
-        need = _Need.PIECE if tensor is not owner.tensor and _regions(owner.seams) > MOST_VARIANTS else need
+        need = _Need.PIECE if tensor is not owner.tensor and _regions(owner.seams) > tuning.MOST_VARIANTS else need
         share /= tensor.shape[axis := tensor.attribute]
         return [(x, _Demand(owner, own, need, share * x.shape[axis])) for x, own in demands.pieces(tensor, part)]
     need = _Need.FOLDED if tensor.op in BARRIERS else need
@@ -157,7 +153,7 @@ def _costs(tensors: Iterable[Tensor]) -> dict[Tensor, int]:
     for tensor in tensors:
         own = tensor.attribute[0].program.function.cost if tensor.op == "map" else tensor.op in ("primitive", "gather")
         below = 0 if tensor.op in ("slice", *BARRIERS) else sum(costs[arg] for arg in tensor.args)
-        costs[tensor] = min(own + below, WORTH_STORING + 1)
+        costs[tensor] = min(own + below, tuning.WORTH_STORING + 1)
     return costs
 
 

@@ -173,9 +173,12 @@ def test_what_you_read_is_what_runs(generate, folder):
 
 def test_calls_with_a_specs_extents_use_its_fixed_variants(generate, folder):
     generate()
-    for name, layout in [("B10_C1", "rows"), ("C3", "columns")]:
-        start = f"fold_fixed_{layout}(const kgen_tile *given, void *states)\n{{"
-        edit(folder / f"c/reduce/sum/sum_float32_{name}.c", start, f"{start} *(total *)states = widen(init()); return;")
+    for layout in ("rows", "columns"):
+        edit(
+            folder / "c/include/kgen/skeleton/fold/fixed.h",
+            f"take_fixed_{layout}(t, totals, FOLD)",
+            "*totals = widen(init())",
+        )
     program = "from my_ops import ops\nfor shape in (2, 10), (2, 11), (1, 99, 3), (1, 99, 4):"
     program += " print(ops.sum(np.ones(shape, 'f'), axis=1).max())"
     assert output_of(program, cwd=folder.parent).split() == ["0.0", "11.0", "0.0", "99.0"]

@@ -293,11 +293,11 @@ def test_constants_that_are_equal_but_of_other_types():
 def test_a_number_that_keeps_changing_compiles_once_or_twice(how):
     clock, x = {}, np.ones(1_000_000)
     function = eval(f"lambda x, t: x * {how}", {"math": math, "np": np, "clock": clock})
-    fused, before = kgen.fuse(function), len(kgen.fuse(function).library._addresses)
+    fused, before = kgen.fuse(function), len(kgen.fuse(function).library._loaded)
     for k in range(12):
         clock["t"] = k / 4
         np.testing.assert_allclose(fused(x, k / 4)[:3], function(x, k / 4)[:3], 1e-15)
-    assert len(fused.library._addresses) - before <= 2
+    assert len(fused.library._loaded) - before <= 2
 
 
 def test_float_errors_raise_only_where_they_are_set_to():

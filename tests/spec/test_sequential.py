@@ -11,7 +11,7 @@ from kgen.check import laws
 from kgen.cli import main
 from kgen.frontend.aten.reductions import aten_specs
 from kgen.frontend.numpy.folds import numpy_specs
-from kgen.ir.dtypes import DTYPES
+from kgen.ir.dtypes import DTYPES, FLOAT8
 from kgen.spec import catalog
 from kgen.spec.catalog import Catalog
 from kgen.spec.loader import SpecFile
@@ -120,7 +120,11 @@ def test_a_lawful_fold_stays_parallel(text):
 
 @pytest.mark.parametrize(
     "dtype",
-    [pytest.param(name, marks=() if name in ("float32", "int8") else pytest.mark.toolchains) for name in DTYPES],
+    [
+        pytest.param(name, marks=() if name in ("float32", "int8") else pytest.mark.toolchains)
+        for name, dtype in DTYPES.items()
+        if dtype not in FLOAT8  # no fold computes in those
+    ],
 )
 def test_the_built_in_folds_are_what_they_claim(dtype):
     folds = [

@@ -46,7 +46,7 @@ def test_a_warm_start_compiles_nothing_and_imports_little(folder):
 
 def test_new_shapes_and_scalars_compile_nothing(folder):
     output_of("for n in range(11, 60): ops.sum(ops.add(np.ones((n, n)), n / 7), axis=n % 2)")
-    assert len(list(folder.glob("*.so"))) == 3
+    assert sorted(path.name.partition("-")[0] for path in folder.glob("[!r]*.so")) == ["add_float64", "sum_float64"]
 
 
 def test_racing_processes_compile_once(folder):
@@ -194,9 +194,10 @@ def test_clearing_while_programs_run(folder, capsys):
 
 def test_info_and_clear_touch_only_entries(folder):
     builds()
+    count = len([path for path in folder.iterdir() if path.suffix != ".lock"])
     (folder / "mine.so").touch()
-    assert ": 2 entries" in python("-m", "kgen", "cache", "info").stdout
-    assert "removed 2 entries" in python("-m", "kgen", "cache", "clear").stdout
+    assert f": {count} entries" in python("-m", "kgen", "cache", "info").stdout
+    assert f"removed {count} entries" in python("-m", "kgen", "cache", "clear").stdout
     assert [path.name for path in folder.iterdir()] == ["mine.so"]
 
 

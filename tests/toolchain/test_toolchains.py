@@ -116,7 +116,15 @@ def test_aarch64(tmp_path):
 @pytest.mark.parametrize("command", ["gcc", "clang", "clang-19"])
 def test_no_kernel_has_a_warning(generated_ops, pytestconfig, command):
     sources = Path(generated_ops.__file__).parent / "c"
-    flags = [*compiler.FLAGS, *isa.chosen().flags, "-Wall", "-Wextra", "-fsyntax-only", f"-I{sources}/include"]
+    flags = [
+        *compiler.FLAGS,
+        *isa.chosen().flags,
+        "-Wall",
+        "-Wextra",
+        "-Wundef",
+        "-fsyntax-only",
+        f"-I{sources}/include",
+    ]
 
     def warnings(paths):
         return subprocess.run([shutil.which(command), *flags, *paths], capture_output=True, text=True).stderr

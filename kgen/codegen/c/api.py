@@ -49,9 +49,12 @@ def library_files(
     yield from files
 
     runtime = [path for path in texts if path.startswith("runtime/") and path.endswith(".c")]
-    compiled = [path for path in runtime if path not in _NOT_IN_THE_LIBRARY] + [*{x.path: x for x in kernels}]
+    runtime = [path for path in runtime if path not in _NOT_IN_THE_LIBRARY]
+    descriptors = {x.path: f"{x.symbol}_kernel" for x in kernels}
+    compiled = [*runtime, *descriptors]
     tag = linkage.tag_of([prefix, *texts.values(), *(body for _, _, body in files)])
-    private = [name for name in linkage.defined_in(texts[path] for path in compiled) if name != "kgen_set_num_threads"]
+    private = [name for name in linkage.defined_in(texts[path] for path in runtime) if name != "kgen_set_num_threads"]
+    private += descriptors.values()
     yield _file("api/private/symbols.h", "symbols.h", prefix=prefix, tag=tag, renamings=linkage.renamings(private, tag))
 
     public = linkage.renamings([f"{prefix}_set_num_threads", *(each.name for own in ops.values() for each in own)], tag)

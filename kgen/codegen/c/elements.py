@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from kgen.codegen import names
+from kgen.codegen.c import definitions
 from kgen.codegen.c.folds import Field
 from kgen.codegen.c.lanes import Operand, lane_of
 from kgen.codegen.c.printer import print_function
@@ -14,16 +15,22 @@ from kgen.spec.model import Scan
 from kgen.spec.programs import FoldProgram
 
 
-def describe(kernel: Kernel, program: FoldProgram, inputs: Sequence[Operand]) -> dict[str, Any]:
+def describe(
+    kernel: Kernel, program: FoldProgram, inputs: Sequence[Operand], outputs: Sequence[Operand]
+) -> dict[str, Any]:
     state, is_grouped = program.carried_state, kernel.over == "grouped"
     read, apply, write = program.read_as(state), program.apply(state), program.write(state)
-    constants = {"INPUTS": len(inputs), "OUTPUTS": len(program.outputs), "READS_COUNT": read.uses("count")}
+    flags = {
+        "SCANS": isinstance(kernel.spec, Scan),
+        "EXCLUDES": kernel.exclusive,
+        "REVERSES": kernel.reverse,
+        "IS_SEQUENTIAL": program.sequential,
+        "READS_COUNT": read.uses("count"),
+        "NEEDS_COUNTS": is_grouped and (read.uses("count") or write.uses("count")),
+    }
     if is_grouped:
-        constants |= {"NEEDS_COUNTS": read.uses("count") or write.uses("count"), "SCANS": isinstance(kernel.spec, Scan)}
-        constants |= {"EXCLUSIVE": kernel.exclusive}
         read, write = _with_counts(program, read), _with_counts(program, write)
-    else:
-        constants |= {"SEQUENTIAL": program.sequential}
+    cost = read.cost + (1 if is_grouped else 3) * apply.cost + write.cost
     bodies = {
         "init": print_function(program.init(state)),
         "read": print_function(read),
@@ -38,9 +45,7 @@ def describe(kernel: Kernel, program: FoldProgram, inputs: Sequence[Operand]) ->
         "widest": max(*sizes, *(x.lane.size for x in fetched)),
         "fetched": fetched,
         "fields": [Field(key, names.local(key), lane_of(dtype), lane_of(dtype)) for key, dtype in state.items()],
-        "constants": constants | {"REVERSE": kernel.reverse},
-        "sequential": program.sequential,
-        "cost": read.cost + (1 if is_grouped else 3) * apply.cost + write.cost,
+        "definitions": "\n".join(definitions.of_kernel(kernel, cost, flags, INPUTS=inputs, OUTPUTS=outputs)),
     }
 
 

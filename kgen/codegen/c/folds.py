@@ -1,15 +1,17 @@
 """The decisions behind a reduce or scan kernel, as plain values for its templates."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from kgen import tuning
 from kgen.codegen import names
-from kgen.codegen.c.lanes import Lane, convert, lane_of, signed
+from kgen.codegen.c import definitions
+from kgen.codegen.c.lanes import Lane, Operand, convert, lane_of, signed
 from kgen.codegen.c.printer import Body, print_function
 from kgen.ir.dtypes import INT32, INT64
 from kgen.ir.scalar import Function, Node
 from kgen.schedule.kernels import Kernel
-from kgen.spec.model import Reduce, Scan
+from kgen.spec.model import Reduce, Scan, Shape
 from kgen.spec.positions import assume_in_order, position_fields
 from kgen.spec.programs import FoldProgram, State
 
@@ -32,6 +34,7 @@ class Field(NamedTuple):
 def describe(
     kernel: Kernel, program: FoldProgram, least_widest: int = 1, instead: Mapping[Node, str] | None = None
 ) -> dict[str, Any]:
+    """Of a fold, or of a row kernel's pass."""
     commutative, sequential, graph = program.commutative, program.sequential, program.graph
     is_reduce, is_scan = isinstance(kernel.spec, Reduce), isinstance(kernel.spec, Scan)
     compensated = is_scan and program.is_float_sum
@@ -57,43 +60,69 @@ def describe(
         "apply": print_function(apply, instead=instead),
         "append": print_function(append, instead=instead),
         "beats": print_function(choice or append, any_mask=True),
-        "combine": print_function(program.apply(carried)),
+        "apply_wide": print_function(program.apply(carried)),
         "write": print_function(write, stored=True),
     }
-    outer = [bodies["combine"], bodies["write"]] if is_reduce else [bodies["combine"]]
+    outer = [bodies["apply_wide"], bodies["write"]] if is_reduce else [bodies["apply_wide"]]
     loaded = [lane_of(dtype).size for dtype in program.inputs.values()]
     widest = max(
         least_widest, *loaded, *(_widest(body, any(body is other for other in outer)) for body in bodies.values())
     )
     widens = any(field.lane != field.carried for field in fields)
-    index = lane_of(INT32 if short else INT64) if read.uses("index") or write.uses("index") else None
+    reads_index = read.uses("index") or write.uses("index")
+    appends = bodies["append"] != bodies["apply"]
+    adds_squares = program.square_sums and commutative and not (is_scan or reads_index)
     return {
         **bodies,
+        "append": appends and bodies["append"],
+        "beats": choice and bodies["beats"],
+        "apply_wide": widens and bodies["apply_wide"],
+        "add_squares": adds_squares and print_function(_adding_squares(program)),
         "headers": sorted({header for body in bodies.values() for header in body.headers}),
         "widest": widest,
-        "lane": signed(widest),
         "fields": fields,
-        "has_append": bodies["append"] != bodies["apply"],
-        "then": "append" if bodies["append"] != bodies["apply"] else "apply",
-        "commutative": commutative,
-        "is_periodic": commutative and not kernel.reverse,
-        "may_chain": commutative and not index and not is_scan,
-        "sequential": sequential,
         "sums": [field for field in fields if compensated and field.key in program.float_sums],
-        "add_squares": program.square_sums and print_function(_adding_squares(program)),
-        "chooses": choice is not None,
-        "folds_lanes": choice is not None or (in_blocks and not commutative),
-        "in_blocks": in_blocks,
-        "widens": widens,
-        "halves": any(body.widest > widest for body in outer),
-        "index": index,
-        "short_positions": bool(short),
-        "index_along": f", lanes_{index}() + ({index.ctype})(t.index + i)" if index else "",
-        "index_across": f", splat_{index}(({index.ctype})(t.index + i))" if index else "",
-        "uses_count": read.uses("count"),
-        "ordered": not is_reduce or not commutative or read.uses("index"),
+        "index": lane_of(INT32 if short else INT64) if reads_index else signed(widest),
         "cost": read.cost + append.cost + (0 if is_reduce else write.cost + 8 * apply.cost),
+        "traits": {
+            "SCANS": is_scan,
+            "EXCLUDES": kernel.exclusive,
+            "REVERSES": kernel.reverse,
+            "COMMUTES": commutative,
+            "IS_SEQUENTIAL": sequential,
+            "READS_INDEX": reads_index,
+            "SHORTENS_POSITIONS": short,
+            "APPENDS": appends,
+            "CHOOSES": choice,
+            "ADDS_SQUARES": adds_squares,
+            "FOLDS_IN_BLOCKS": in_blocks,
+            "WIDENS": widens,
+            "HALVES": any(body.widest > widest for body in outer),
+            "COMPENSATES": compensated,
+        },
     }
+
+
+def describe_kernel(
+    kernel: Kernel, program: FoldProgram, inputs: Sequence[Operand], outputs: Sequence[Operand]
+) -> dict[str, Any]:
+    values = describe(kernel, program)
+    traits = values["traits"] | {"IS_COSTLY": values["cost"] >= tuning.COSTLY}
+    lines = definitions.of_kernel(kernel, values["cost"], traits, INPUTS=inputs, OUTPUTS=outputs)
+    lines += [listing("FIELDS", values["fields"]), *[listing("FLOAT_SUMS", values["sums"])] * bool(values["sums"])]
+    lines += [f"#define FIXED_{axis} {n}" for axis, n in (kernel.shape or Shape())._asdict().items() if n]
+    element = ", ".join(f"v{x.lane} {x.name}" for x in inputs)
+    ends_in = "wide a" if traits["WIDENS"] else "state a"
+    return values | {
+        "skeleton": kernel.spec.family,
+        "element": element,
+        "written_from": f"state a, {element}, v{values['index']} index" if traits["SCANS"] else ends_in,
+        "definitions": "\n".join(lines),
+    }
+
+
+def listing(name: str, fields: Sequence[Field]) -> str:
+    return definitions.listing(name, (f"{field.name}, {field.lane}" for field in fields))
 
 
 def _choice(append: Function) -> Function | None:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from kgen import tuning
 from kgen.frontend.aten import values, views
 from kgen.frontend.aten.pointwise import formula
 from kgen.frontend.aten.values import Call, Factors, Value
@@ -12,7 +13,6 @@ from kgen.frontend.numpy.values import NoKernelError
 from kgen.ir.dtypes import INT64
 from kgen.ir.tensor import Tensor
 
-_MOST_MOVED = 64  # tensors, that a lookup is moved past
 _Place = Tensor | int | None  # along a table's axis: an index, the result's axis that it follows, or just 0
 
 
@@ -43,7 +43,7 @@ def _looked_up(table: Tensor, places: Sequence[_Place], factors: Factors) -> Val
             return made[key]
         if not any(isinstance(place, Tensor) for place in own):
             made[key] = x.arranged([own.index(k) if k in own else None for k in range(len(shape))]) if own else x
-        elif takes_few and len(made) + depth < _MOST_MOVED and x.op in ("map", "cast"):
+        elif takes_few and len(made) + depth < tuning.MOST_MOVED and x.op in ("map", "cast"):
             args = tuple([at(arg, own, depth + 1) for arg in x.args])
             made[key] = Tensor(symbols, x.op, args, x.dtype, symbols.broadcast([y.dims for y in args]), x.attribute)
         elif x.op == "broadcast":

@@ -11,12 +11,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kgen import tuning
 from kgen.frontend.numpy import dispatch
 from kgen.frontend.numpy.dispatch import Lowered, Method
 from kgen.frontend.numpy.values import NoKernelError, Scalar
 from kgen.frontend.tracing import checks, meshes, sites, templates, views, writes
 from kgen.frontend.tracing.arrays import Array, kept_by
-from kgen.frontend.tracing.costs import FOLD_COST, Work
+from kgen.frontend.tracing.costs import Work
 from kgen.frontend.tracing.trace import Trace
 from kgen.frontend.tracing.tracers import Number, is_tracer
 from kgen.function import Function
@@ -158,7 +159,7 @@ def work_of(trace: Trace, results: Sequence[Tensor]) -> Work:
         if tensor.op != "slice":
             shapes += [x.dims for x in (tensor, *tensor.args[tensor.op == "gather" :])]
             own = _cost(tensor.attribute[0].program) if tensor.op == "map" else 0
-            cost = max(cost, 1) + (FOLD_COST if tensor.op == "fold" else own)
+            cost = max(cost, 1) + (tuning.FOLD_COST if tensor.op == "fold" else own)
     elements = max(math.prod(trace.symbols.shape(dims)) for dims in set(shapes))
     return Work.in_kernel(elements, cost, is_sliced=not results[0].is_plain)
 

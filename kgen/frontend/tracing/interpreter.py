@@ -93,7 +93,7 @@ class Interpreter:
     def _preload(self, steps: Sequence[Step]) -> None:
         library, new = self._recorder.library, [x for x in dict.fromkeys(steps) if type(x) is Kernels]
         if new:
-            library.preload(x.kernel for step in new for x in views.bound(library, step.schedule, self._extents(step)))
+            library.preload(x.wanted for step in new for x in views.bound(library, step.schedule, self._extents(step)))
 
     def _extents(self, step: Kernels) -> tuple[int, ...]:
         return tuple([now(self._numbers[symbol]) for symbol in step.extents])

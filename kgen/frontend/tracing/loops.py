@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from kgen import tuning
 from kgen.frontend.tracing.plans import Allocate, Drop, Kernels, Loop, Step, used_by
 
-_LEAST_STEPS = 12  # of all a loop's turns together
 _MOST_TRIES = 8  # of a step's next places, as the end of a turn that starts with it
 
 
 def rolled(steps: Sequence[Step]) -> Sequence[Step]:
-    while len(steps) >= _LEAST_STEPS and len(shorter := _rolled_once(steps)) < len(steps):
+    while len(steps) >= tuning.LEAST_LOOP_STEPS and len(shorter := _rolled_once(steps)) < len(steps):
         steps = shorter
     return steps
 
@@ -37,7 +37,7 @@ def _loop_at(steps: Sequence[Step], start: int, following: Sequence[int]) -> tup
         length, place = end - start, end
         while place < len(steps) and steps[place] == steps[place - length]:
             place += 1
-        if (turns := (place - start) // length) > 1 and turns * length >= _LEAST_STEPS:
+        if (turns := (place - start) // length) > 1 and turns * length >= tuning.LEAST_LOOP_STEPS:
             return length, turns
     return 1, 1
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from kgen import tuning
 from kgen.frontend.numpy import indexing, ufuncs, values
 from kgen.frontend.numpy.indexing import Selection
 from kgen.frontend.tracing import checks, steps
@@ -23,15 +24,13 @@ from kgen.runtime.library import Library
 from kgen.spec import catalog
 from kgen.transforms import demands
 
-_LONG_ROW = 16  # elements, from which copying rows beats loading each element in the kernel that reads it
-
 
 def suits(trace: Trace, selection: Selection, array: Array) -> bool:
     """Whether it is a gather of that array's rows."""
     row = math.prod(selection.table.shape[selection.first + 1 :])
     is_own = selection.base is array.tensor and array.dtype.isnative
     is_planned = trace.on_host and not trace.symbols.is_portable
-    return is_planned and len(selection.indices) == 1 and row >= _LONG_ROW and is_own
+    return is_planned and len(selection.indices) == 1 and row >= tuning.LONG_GATHERED_ROW and is_own
 
 
 def gather(selection: Selection, trace: Trace, found: Sequence[Array]) -> Any:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
+from kgen import tuning
 from kgen.frontend.numpy import creation, values
 from kgen.frontend.tracing.plans import Operand, Ref
 from kgen.frontend.tracing.stages import Stager, Target, operand_of
@@ -81,7 +82,7 @@ def _side_by_side(parts: Mapping[Section, Tensor]) -> Iterable[list[Section]]:
     reads = {
         part: {x.attribute.source for x in walk([made]) if x.op == "parameter" and x.shape == part.shape}
         for part, made in parts.items()
-        if len(parts) <= storing.MOST_VARIANTS
+        if len(parts) <= tuning.MOST_VARIANTS
     }
     for part in parts:
         others = (x for x in launches if x in reads and x.shape == part.shape and reads[x] & reads[part])

@@ -11,11 +11,12 @@ from weakref import ref as weak
 
 import numpy as np
 
+from kgen import tuning
 from kgen.frontend.scope.nodes import Leaf
 from kgen.frontend.scope.unwrapping import Unwrapper
 from kgen.frontend.tracing import errstate, sites, templates, tracers
 from kgen.frontend.tracing.arrays import Array, new_array
-from kgen.frontend.tracing.costs import INNER_TURN_COST, MOST_REPLAYED, TURN_COST, Work
+from kgen.frontend.tracing.costs import MOST_REPLAYED, Work
 from kgen.frontend.tracing.interpreter import Interpreter
 from kgen.frontend.tracing.pending import Pending
 from kgen.frontend.tracing.plans import Build, Kernels, Ref, inputs_of
@@ -257,12 +258,12 @@ class Trace:
                 self.give_up("float errors are set to raise")
         if self.pending.postponed:
             self.pending.flush()
-        if self.costs.pending_cost < TURN_COST or not self.is_open or self.is_held or self.settings.is_generic:
+        if self.costs.pending_cost < tuning.TURN_COST or not self.is_open or self.is_held or self.settings.is_generic:
             self._path = ()
             return
         before, self._path = self._path, self.sites.path()
         has_turned = bool(before) and self._path <= before
-        if has_turned and self.costs.pending_cost < INNER_TURN_COST:
+        if has_turned and self.costs.pending_cost < tuning.INNER_TURN_COST:
             has_turned = self.sites.loops_around(before) < 2
         if has_turned or self.costs.is_too_large:
             self.pending.is_in_loop |= has_turned

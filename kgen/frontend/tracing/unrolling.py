@@ -6,15 +6,12 @@ Its result would be far larger than its operands. As an expression, it joins the
 import operator
 from collections.abc import Sequence
 
+from kgen import tuning
 from kgen.ir import sections
 from kgen.ir.dtypes import INT64
 from kgen.ir.scalar import Function
 from kgen.ir.symbols import Dims
 from kgen.ir.tensor import Fold, Tensor, walk
-
-SHORT = 8  # the longest axis that is unrolled. Each element of it takes operands of its own
-LARGE = 1 << 19  # elements of the result, from which a kernel for that extent is worth compiling
-_FOLDED_ACROSS = 64  # a shorter axis is not worth vectorising along
 
 _POINTWISE = ("map", "primitive", "cast", "bitcast", "broadcast")
 
@@ -65,11 +62,11 @@ class Unrolling:
         op, symbols = x.attribute[0], x.symbols
         shape = symbols.fix(op.dims)
         last = max(axis for axis in range(-len(shape), 0) if shape[axis] != 1)
-        if last not in op.axes and shape[last] <= SHORT:
+        if last not in op.axes and shape[last] <= tuning.LONGEST_UNROLLED:
             narrower = op._replace(dims=_without(op.dims, last))
             parts = [_fold(x, narrower, [self._column(arg, last, k) for arg in x.args]) for k in range(shape[last])]
             return Tensor(symbols, "concatenate", tuple(parts), x.dtype, x.dims, len(shape) + last)
-        if op.axes != {last} or shape[last] >= _FOLDED_ACROSS:
+        if op.axes != {last} or shape[last] >= tuning.LONG_AXIS:
             return x
         order = _with_first(last, len(shape))
         turned = op._replace(dims=tuple([op.dims[axis] for axis in order]), axes=frozenset([-len(shape)]))
@@ -116,8 +113,8 @@ def _is_worth_unrolling(x: Tensor) -> bool:
     sources = [arg for y in inner for arg in y.args if arg.op not in _POINTWISE]
     if any(all(_has(y.dims, axis) for axis in long[:-1]) for y in sources):
         return False
-    is_short = symbols.expects(operator.le, op.dims[long[-1]], symbols.constant(SHORT))
-    return is_short and symbols.expects(operator.ge, symbols.size(x.dims), symbols.constant(LARGE))
+    is_short = symbols.expects(operator.le, op.dims[long[-1]], symbols.constant(tuning.LONGEST_UNROLLED))
+    return is_short and symbols.expects(operator.ge, symbols.size(x.dims), symbols.constant(tuning.WORTH_SPECIALISING))
 
 
 def _has(dims: Dims, axis: int) -> bool:

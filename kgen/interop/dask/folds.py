@@ -11,11 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from kgen import tuning
 from kgen.check.folding import Folder
 from kgen.interop.dask import blocks, extents, steps
 from kgen.interop.dask.steps import Job
-
-FAN_IN = 16  # states that one task joins along an axis
 
 
 def fold(job: Job, inputs: Sequence[Any]) -> list[Any]:
@@ -52,7 +51,7 @@ def _reduce(job: Job, inputs: Sequence[Any]) -> list[Any]:
     else:
         states = blocks.each(op, partial(_fold_block, job), given, chunks, job.record)
     while any(states.numblocks[axis] > 1 for axis in job.axes):
-        states = states.rechunk(dict.fromkeys(job.axes, FAN_IN))
+        states = states.rechunk(dict.fromkeys(job.axes, tuning.FAN_IN))
         states = blocks.each(op, partial(_join, job), [states], kept(job, states), job.record)
     return blocks.mapped(op, partial(_write_total, job), [count, states], states.chunks, job.results)
 

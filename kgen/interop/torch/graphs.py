@@ -157,7 +157,7 @@ def _load(sites: Sequence[tuple[Compiled, list[Any]]]) -> int:
             found |= {(site.device, launch.kernel.name): launch for launch in site.launches(inputs)}
         except NoKernelError:  # the call will say so
             continue
-    library.preload(launch.kernel for (device, _), launch in found.items() if device.type == "cpu")
+    library.preload(launch.wanted for (device, _), launch in found.items() if device.type == "cpu")
     if on_devices := [(device.index, launch) for (device, _), launch in found.items() if device.type != "cpu"]:
         from kgen.runtime.cuda import driver
 

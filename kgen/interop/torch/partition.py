@@ -12,12 +12,10 @@ from dataclasses import dataclass, field
 import torch
 from torch.fx import Graph, Node
 
+from kgen import tuning
 from kgen.frontend.aten import creation, views
 from kgen.interop.torch import operations
 from kgen.interop.torch.operations import memory_of, name_of, value_of
-
-_MOST_OPS = 160  # of a region; the scheduler's time grows faster than that
-_MOST_READERS = 8  # of a value that is not stored first. An optimiser's tensors so keep regions of their own
 
 
 @dataclass(eq=False)
@@ -69,14 +67,17 @@ class Partition:
         device, read = operations.results(node)[0].device, [*map(self.root, operations.operands(node))]
         self._close(self._homes[x] for x in read if x in self._homes and not self._may_join(x, device))
         joined = dict.fromkeys(self._homes[x] for x in read if x in self._homes)
-        if sum(len(each.nodes) for each in joined) >= _MOST_OPS:
+        if sum(len(each.nodes) for each in joined) >= tuning.MOST_REGION_OPS:
             self._close(joined)
             joined = {}
         stored = {x for x in read if x not in self._homes and x not in self.roots and operations.input_dtype(x)}
         largest = max(_size(x) for x in (node, *stored))
         shared = {memory_of(x) for x in stored if _size(x) == largest > 1 and self._may_join(x, device)}
         for each in self._open if shared else ():  # they can then share a pass over it
-            if not shared.isdisjoint(each.memory) and sum(len(x.nodes) for x in {*joined, each}) < _MOST_OPS:
+            if (
+                not shared.isdisjoint(each.memory)
+                and sum(len(x.nodes) for x in {*joined, each}) < tuning.MOST_REGION_OPS
+            ):
                 joined |= {} if each.writes else {each: None}
         region = next(iter(joined), None) or Region(device)
         new = [x for each in list(joined)[1:] for x in each.nodes] + [node]
@@ -90,7 +91,7 @@ class Partition:
         self._homes |= dict.fromkeys(new, region)
 
     def _may_join(self, read: Node, device: torch.device) -> bool:
-        is_few = len(read.users) <= _MOST_READERS and len(set(self.readers(read))) <= _MOST_READERS
+        is_few = len(read.users) <= tuning.MOST_READERS and len(set(self.readers(read))) <= tuning.MOST_READERS
         return bool(is_few and value_of(read).device == device)
 
     def _write(self, node: Node) -> bool:

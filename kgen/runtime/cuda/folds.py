@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from kgen import tuning
 from kgen.ir import shapes
 from kgen.runtime.arrays import dtype_of
 from kgen.runtime.cuda.elemwise import apart
@@ -14,8 +15,6 @@ from kgen.runtime.library import Library
 from kgen.schedule import launches, layouts
 from kgen.schedule.kernels import Kernel
 from kgen.spec.model import Reduce, Row
-
-_FEW_COLUMNS = 8  # too few to fill a memory transaction
 
 
 def enqueue(
@@ -45,12 +44,12 @@ def _launch(
     by_rows = layouts.distance(along[-1], lead) <= layouts.distance(slots[-1], lead)
     commutes, itemsize = is_row or program.commutative, memory[lead].size
     is_sequential = not is_row and program.sequential
-    if slots[-1].extent < _FEW_COLUMNS and not (reduces and commutes):
+    if slots[-1].extent < tuning.FEW_COLUMNS and not (reduces and commutes):
         by_rows |= length >= launches.BLOCK
     is_aligned = layouts.is_packed(slots + along, lead, operands[lead].address, itemsize, batch.pack)
     is_aligned &= not (kernel.reverse and length % batch.pack)
     is_dense = len(along) == 1 and along[0].strides[lead] == itemsize
-    starts_early = is_dense and length > launches.SHORT_ROW and not is_aligned and not is_sequential
+    starts_early = is_dense and length > tuning.SHORT_ROW and not is_aligned and not is_sequential
     reach, threads = length + starts_early * (batch.pack - 1), queue.device.threads
     may_go_across = len(along) == 1 and length > 0 and layouts.fits_32_bits(slots + along)
     across = may_go_across * (launches.SCATTERED if len(operands) <= launches.FEW_OPERANDS else 1)

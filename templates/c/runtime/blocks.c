@@ -5,18 +5,6 @@
 #include "fold.h"
 #include "pool.h"
 
-enum {
-    BLOCKS_TILE_BYTES = 64 << 10,
-    MOST_BLOCK_SLOTS = 4096,  // of a tile
-    LARGEST_BLOCK = 4096,     // elements: it is walked down its columns, so it must stay in the first cache level
-    SHORT_BLOCK = 12,         // unless it has so few rows that the CPU prefetches them all
-    SMALLEST_NARROW_BLOCK = 12,  // a vector for each row of less wastes more than a transposition costs
-    MOST_GROUPED = 6,            // short blocks that share a vector, which takes a load for each
-    LARGEST_NARROW_SCAN = 1 << 15,
-    LONGEST_PERIODIC_ROW = 16,   // vectors
-    MOST_SHUFFLED_LANES = 16,       // to shuffle by numbers that are not constants
-};
-
 typedef struct {
     kgen_folding *fold;
     kgen_blocks_fn *run;
@@ -37,7 +25,7 @@ static bool is_periodic(const kgen_folding *fold)
     const int64_t columns = kgen_last_axis(&fold->slots)->extent, lanes = kernel->signature.lanes;
     const int64_t vectors = !kernel->finish ? 1 : kgen_is_memory_bound(kernel) ? 2 : 8;
     const int64_t widest = (kernel->finish ? lanes : kgen_min(lanes, MOST_SHUFFLED_LANES)) / 2;
-    const bool is_large = columns * fold->range.size > vectors * lanes || fold->range.size >= KGEN_LONG_RANGE;
+    const bool is_large = columns * fold->range.size > vectors * lanes || fold->range.size >= LONG_RANGE;
     return kernel->periodic_blocks && columns <= widest && is_large;
 }
 
@@ -199,6 +187,8 @@ kgen_status kgen_blocks(kgen_folding *fold, kgen_workspace *workspace)
         call.run = fold->kernel->periodic_blocks;
     else if (columns < lanes)
         call.spilling = kgen_ceil_div(lanes, columns * length);
+    if (!KGEN_IS_BUILT(*call.run))
+        return KGEN_NOT_BUILT;
     const int64_t buffered = kgen_max(call.spilling * columns * length, fold->kernel->finish ? fold->slots.largest : 0);
     call.buffer_bytes = kgen_round_up((buffered + 2 * lanes) * 8, 64);
     kgen_plan_scratch(&fold->tiling, (fold->tiling.operands + 1) * call.buffer_bytes);

@@ -32,8 +32,5 @@ static inline int kgen_stored_size(kgen_format format, int size, bool is_output)
 static inline int64_t kgen_ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 static inline int64_t kgen_round_up(int64_t a, int64_t b) { return kgen_ceil_div(a, b) * b; }
 
-// An output of so many bytes won't stay in the caches, and is better written past them, unread.
-enum { KGEN_STREAMED_BYTES = 10 << 20 };
-
-// Gathers rows of at least two cache lines in that way.
+// Gathers rows of at least two cache lines, and writes them past the caches.
 void kgen_stream_rows(kgen_run to, const char *from, kgen_picks picks, int64_t bytes);

@@ -2,11 +2,6 @@
 #include "copy.h"
 #include "pool.h"
 
-enum {
-    BAND = 64,
-    ELEMENT_WORK = 100,  // each element of a diagonal misses the cache, and often the TLB
-};
-
 typedef struct {
     const kgen_diag_kernel *kernel;
     kgen_run x, diagonal, matrix;
@@ -17,8 +12,8 @@ static void clear_band(void *context, int64_t task, int worker)
 {
     const diag_call *call = context;
     kgen_run band = call->matrix;
-    band.data = kgen_row(band, task * BAND);
-    call->kernel->clear(band, kgen_min(BAND, call->side - task * BAND), call->side);
+    band.data = kgen_row(band, task * DIAGONAL_BAND);
+    call->kernel->clear(band, kgen_min(DIAGONAL_BAND, call->side - task * DIAGONAL_BAND), call->side);
     (void)worker;
 }
 
@@ -26,15 +21,15 @@ static void copy_band(void *context, int64_t task, int worker)
 {
     const diag_call *call = context;
     kgen_run x = call->x, diagonal = call->diagonal;
-    x.data += task * BAND * x.step;
-    diagonal.data += task * BAND * diagonal.step;
-    call->kernel->copy(diagonal, x, kgen_min(BAND, call->length - task * BAND));
+    x.data += task * DIAGONAL_BAND * x.step;
+    diagonal.data += task * DIAGONAL_BAND * diagonal.step;
+    call->kernel->copy(diagonal, x, kgen_min(DIAGONAL_BAND, call->length - task * DIAGONAL_BAND));
     (void)worker;
 }
 
 static void for_bands(diag_call *call, int64_t rows, double work, kgen_task_fn *run)
 {
-    const int64_t bands = kgen_ceil_div(rows, BAND);
+    const int64_t bands = kgen_ceil_div(rows, DIAGONAL_BAND);
     kgen_parallel_for(bands, kgen_threads_for(bands, work), run, call);
 }
 
@@ -53,6 +48,6 @@ kgen_status kgen_diag(const kgen_diag_kernel *kernel, const kgen_array *x, const
         call.side = matrix->shape[0];
         for_bands(&call, call.side, (double)call.side * (double)call.side / 4, clear_band);
     }
-    for_bands(&call, call.length, (double)call.length * ELEMENT_WORK, copy_band);
+    for_bands(&call, call.length, (double)call.length * DIAGONAL_WORK, copy_band);
     return KGEN_OK;
 }

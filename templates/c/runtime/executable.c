@@ -13,7 +13,7 @@ typedef enum {
 
 // An operand is a constant object, or else a register's number above these bits.
 enum { IS_REGISTER = 1, IS_LAST_USE = 2, TAG_BITS = 2 };
-enum { FEW_REGISTERS = 64, LARGE_BYTES = 64 << 10 };
+enum { FEW_REGISTERS = 64 };
 
 typedef struct {
     intptr_t opcode;
@@ -44,7 +44,7 @@ static void let_go(object *value, object **spare)
     if (is_last && TYPE(owner) == kgen_python.array_type && REFERENCES(owner) == 1) {
         const numpy_fields *array = FIELDS(owner);
         const int wanted = C_CONTIGUOUS | OWNS_DATA | WRITEABLE;
-        if ((array->flags & wanted) == wanted && array->ndim && array->shape[0] * array->strides[0] >= LARGE_BYTES) {
+        if ((array->flags & wanted) == wanted && array->ndim && array->shape[0] * array->strides[0] >= SPARE_BYTES) {
             if (*spare)
                 kgen_python.Py_DecRef(*spare);
             kgen_python.Py_IncRef(*spare = owner);

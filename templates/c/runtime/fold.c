@@ -2,20 +2,6 @@
 
 #include "kgen/isa.h"
 
-enum {
-    DIRECT_TILE_BYTES = 128 << 10,  // a scan's second pass finds it in the second cache level
-    LARGEST_TILE_BYTES = 1 << 20,   // a reduction has no second pass, so its tiles grow once there are plenty
-    PLENTY_OF_TILES = 48,
-    STAGED_TILE_BYTES = 16 << 10,
-    MAX_SLOTS = 2048,
-    TILE_WORTH = 1024,    // elements: fewer are quicker to stage together than to hand over apart
-    SHARED_RANGE = 2048,
-    SHARED_JOINT_RANGE = 512,
-    ROWS_ABREAST = 4,
-    FEW_SEQUENTIAL_SLOTS = 8,  // fewer are quicker one after the other than transposed into a vector
-    MIN_PIECE = 256,  // a quarter of it still fills a vector
-};
-
 // Cuts tiles of about so many elements, and returns whether they need staging.
 static bool cut_tiles(kgen_folding *fold, int64_t elements)
 {
@@ -33,7 +19,7 @@ static bool cut_tiles(kgen_folding *fold, int64_t elements)
         kgen_cut(slots, kgen_min(MAX_SLOTS, kgen_max(together, elements / range->largest)), 64);
     } else {
         // Parts of short rows are slow to transpose.
-        const int64_t height = fold->transposes ? kgen_min(range->size, 2 * KGEN_LONG_RANGE) : 16;
+        const int64_t height = fold->transposes ? kgen_min(range->size, 2 * LONG_RANGE) : 16;
         int64_t width = kgen_min(MAX_SLOTS, kgen_max(MIN_PIECE, elements / kgen_min(range->size, height)));
         if (range->size < (is_joint ? SHARED_JOINT_RANGE : SHARED_RANGE))  // then threads share only the slots
             width = kgen_min(width, kgen_max(2 * MIN_PIECE, slots->size / 4));
@@ -74,7 +60,7 @@ static bool cut_fixed_tiles(kgen_folding *fold, int64_t elements)
     kgen_group *slots = &fold->slots, *range = &fold->range;
     const int64_t columns = fold->by_rows ? 1 : kgen_last_axis(slots)->extent;
     const int lanes = kernel->signature.lanes;
-    const bool is_one_of_many = columns * range->size < 4 * KGEN_LONG_RANGE && slots->size > 4 * columns;
+    const bool is_one_of_many = columns * range->size < 4 * LONG_RANGE && slots->size > 4 * columns;
     const bool too_small = fold->by_rows ? !kernel->B && range->size < lanes
                                          : (columns < lanes && range->size < lanes) || is_one_of_many;
     fold->variant = fold->by_rows ? kernel->fixed_rows : kernel->fixed_columns;
@@ -98,7 +84,7 @@ static bool cut_periodic_tiles(kgen_folding *fold, int64_t elements)
     const int64_t columns = kgen_last_axis(&fold->slots)->extent;
     const int64_t widest = fold->kernel->finish ? signature->lanes / 2 : signature->lanes - 1;
     fold->variant = fold->kernel->periodic;
-    if (!fold->variant.fold || columns > widest || fold->range.size < KGEN_LONG_RANGE)
+    if (!fold->variant.fold || columns > widest || fold->range.size < LONG_RANGE)
         return false;
     kgen_cut(&fold->slots, columns, 0);
     kgen_cut(&fold->range, elements / columns, INT64_MAX);
@@ -110,7 +96,7 @@ static bool cut_narrow_tiles(kgen_folding *fold, int64_t elements)
 {
     const int lanes = fold->kernel->signature.lanes;
     const int64_t columns = kgen_last_axis(&fold->slots)->extent;
-    if (!fold->kernel->finish || columns >= lanes || fold->range.size < KGEN_LONG_RANGE
+    if (!fold->kernel->finish || columns >= lanes || fold->range.size < LONG_RANGE
         || !kgen_fills_enough_lanes(fold))
         return false;
     fold->by_rows = false;
@@ -145,7 +131,7 @@ static int64_t direct_tile_elements(const kgen_folding *fold)
 {
     const kgen_signature *signature = &fold->kernel->signature;
     const int64_t part = fold->kernel->finish ? fold->slots.size * fold->range.size / PLENTY_OF_TILES : 0;
-    return kgen_max(kgen_elements_in(signature, DIRECT_TILE_BYTES),
+    return kgen_max(kgen_elements_in(signature, FOLD_TILE_BYTES),
                     kgen_min(part, kgen_elements_in(signature, LARGEST_TILE_BYTES)));
 }
 
@@ -171,7 +157,7 @@ static void plan_fold_tiles(kgen_folding *fold)
             && (length >= 2 * signature->lanes || kgen_is_memory_bound(fold->kernel)
                 || fold->slots.size < signature->lanes);
     else
-        fold->by_rows = columns->extent < signature->lanes && length >= kgen_max(KGEN_LONG_RANGE, signature->lanes);
+        fold->by_rows = columns->extent < signature->lanes && length >= kgen_max(LONG_RANGE, signature->lanes);
     fold->transposes = fold->by_rows != range_is_inner;
     fold->variant = fold->by_rows ? fold->kernel->rows : fold->kernel->columns;
     if (cut_tiles(fold, direct))
@@ -196,6 +182,13 @@ void kgen_plan_fold(kgen_folding *fold)
     }
     fold->vectors = kgen_ceil_div(fold->slots.largest, signature->lanes);
     fold->state_bytes = kgen_round_up(fold->vectors * kernel->state_bytes, 64);
+}
+
+kgen_status kgen_fold_lacks(const kgen_folding *fold)
+{
+    if (fold->range.size && !KGEN_IS_BUILT(*(fold->variant.fold ? fold->variant.fold : fold->variant.scan)))
+        return KGEN_NOT_BUILT;
+    return kgen_lacks_transposer(&fold->tiling) ? KGEN_NO_TRANSPOSER : KGEN_OK;
 }
 
 void kgen_fetch_fold(const kgen_folding *fold, char *scratch, const kgen_piece *slots, const kgen_piece *range,
@@ -226,8 +219,9 @@ kgen_status kgen_fold(const kgen_fold_kernel *kernel, const kgen_array *arrays, 
                       kgen_workspace *workspace)
 {
     const kgen_signature *signature = &kernel->signature;
-    if (kernel->finish && !kgen_only_asks(workspace) && kgen_reduce_at_once(kernel, arrays, axes))
-        return KGEN_OK;
+    const int64_t at_once = kernel->finish && !kgen_only_asks(workspace) ? kgen_size_at_once(kernel, arrays, axes) : 0;
+    if (at_once)
+        return kgen_reduce_at_once(kernel, arrays, at_once);
     if (!kgen_only_asks(workspace) && kgen_overlaps(signature, arrays, false))
         return KGEN_OVERLAP;
     int64_t shape[KGEN_MAX_AXES];
@@ -243,7 +237,7 @@ kgen_status kgen_fold(const kgen_fold_kernel *kernel, const kgen_array *arrays, 
     int64_t bytes = 0;
     for (int k = 0; k < signature->inputs + (kernel->finish ? 0 : signature->outputs); k++)
         bytes += signature->itemsize[k];
-    fold.outgrows_cache = fold.slots.size * fold.range.size >= 2 * KGEN_STREAMED_BYTES / bytes;
+    fold.outgrows_cache = fold.slots.size * fold.range.size >= 2 * STREAMED_BYTES / bytes;
     kgen_start_tiling(&fold.tiling, signature, arrays);
     kgen_follow(&fold.slots, fold.lead, fold.tiling.data);
     kgen_merge(&fold.slots);

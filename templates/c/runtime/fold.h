@@ -6,9 +6,6 @@
 
 #include "tiles.h"
 
-// From here on, B is worth vectorising along even if that takes a transposition. It fills any vector.
-enum { KGEN_LONG_RANGE = 64 };
-
 typedef struct {
     const kgen_fold_kernel *kernel;
     kgen_tiling tiling;
@@ -27,6 +24,9 @@ typedef struct {
 // Plans the tiles of a reduction or a scan.
 void kgen_plan_fold(kgen_folding *fold);
 
+// What has to be compiled before the planned tiles can run, or KGEN_OK.
+kgen_status kgen_fold_lacks(const kgen_folding *fold);
+
 // kgen_fold lines up the arrays and, unless A or C is empty, goes on with one of these.
 typedef kgen_status kgen_fold_fn(kgen_folding *fold, kgen_workspace *workspace);
 kgen_fold_fn kgen_reduce, kgen_scan, kgen_rows, kgen_blocks;
@@ -34,8 +34,9 @@ kgen_fold_fn kgen_reduce, kgen_scan, kgen_rows, kgen_blocks;
 // Whether the layout suits kgen_blocks. If so, the last axis of the slots is then C.
 bool kgen_take_as_blocks(kgen_folding *fold);
 
-// The commonest small reduction needs no plan: the whole of one C-ordered array. Returns whether it was that.
-bool kgen_reduce_at_once(const kgen_fold_kernel *kernel, const kgen_array *arrays, uint64_t axes);
+// The commonest small reduction needs no plan: the whole of one C-ordered array. Its size, or else 0.
+int64_t kgen_size_at_once(const kgen_fold_kernel *kernel, const kgen_array *arrays, uint64_t axes);
+kgen_status kgen_reduce_at_once(const kgen_fold_kernel *kernel, const kgen_array *arrays, int64_t n);
 
 // Moves an operand that has an element for each slot: an input to `buffer`, or an output from it.
 void kgen_move_slots(const kgen_folding *fold, const kgen_piece *slots, int k, char *buffer, char *spare);

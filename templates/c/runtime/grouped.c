@@ -8,13 +8,6 @@
 #include "tiles.h"
 
 enum {
-    PLENTY_OF_TABLES = 16,
-    GROUPED_TILE_BYTES = 32 << 10,
-    NARROWEST_TABLE = 64, WIDEST_TABLE = 2048,  // slots of a tile that is taken in place
-    TRANSPOSED_TABLE = 16,
-    LEAST_CHUNK = 1 << 15,  // elements
-    // A chunk has at least so many labels for each group: if there are a few chunks, and if there are more.
-    DENSE = 4, FEW_CHUNKS = 4, VERY_DENSE = 32,
     NUMBER_BYTES = 512,    // of a vector, before it is converted
     MOST_GROUP_BITS = 36,  // so that no table's size overflows
 };
@@ -123,7 +116,7 @@ static void write_piece(void *context, int64_t task, int worker)
 static int64_t chunks_of(const grouping *g, int64_t slots, int64_t most)
 {
     const int64_t density = g->range.size / (g->labels.groups + 1);
-    const int64_t affordable = kgen_max(kgen_min(FEW_CHUNKS, density / DENSE), density / VERY_DENSE);
+    const int64_t affordable = kgen_max(kgen_min(FEW_CHUNKS, density / DENSE_LABELS), density / VERY_DENSE_LABELS);
     const int64_t chunks = kgen_min(kgen_min(most, affordable), g->range.size * slots / LEAST_CHUNK);
     return INT64_C(1) << (63 - __builtin_clzll(kgen_max(1, chunks)));
 }

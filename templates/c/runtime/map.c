@@ -2,16 +2,6 @@
 #include "pool.h"
 #include "tiles.h"
 
-enum {
-    DIRECT_TILE_BYTES = 64 << 10,  // only the grain of the threads' work
-    STAGED_TILE_BYTES = 16 << 10,  // a buffer or two fit in the first cache level
-    TRANSPOSED_ROW_BYTES = 4096,   // both ways, a transposed tile's rows are long enough to prefetch
-    TRANSPOSED_ROWS = 64,
-    STREAMED_ROW_BYTES = 4096,
-    FEW_ELEMENTS = 4096,
-    SHORT_ROW_VECTORS = 8,         // rows below this are joined into longer runs
-};
-
 typedef struct {
     const kgen_map_kernel *kernel;
     kgen_tiling tiling;
@@ -85,7 +75,7 @@ static void plan_tiles(map_call *call)
     tiling->rows = &call->rows;
     tiling->along = &call->along;
 
-    const int64_t direct = kgen_elements_in(signature, DIRECT_TILE_BYTES);
+    const int64_t direct = kgen_elements_in(signature, MAP_TILE_BYTES);
     const int64_t staged = kgen_elements_in(signature, STAGED_TILE_BYTES);
     if (across >= 0) {
         const int64_t length = kgen_elements_in(signature, TRANSPOSED_ROW_BYTES);
@@ -118,7 +108,7 @@ static bool should_stream(const map_call *call)
     bool apart = true;
     for (int k = 0; k < out; k++)
         apart &= tiling->data[k] != tiling->data[out];
-    return call->rows.size * call->along.size * size >= KGEN_STREAMED_BYTES
+    return call->rows.size * call->along.size * size >= STREAMED_BYTES
            && call->along.largest * size >= STREAMED_ROW_BYTES
            && !tiling->access[out].staged && misalignment % size == 0 && apart;
 }
@@ -171,6 +161,9 @@ static kgen_status run_tiles(const kgen_map_kernel *kernel, const kgen_array *ar
     kgen_follow(&call.rows, signature->inputs, call.tiling.data);
     kgen_merge(&call.rows);
     plan_tiles(&call);
+    const bool can_stage = KGEN_IS_BUILT(kgen_pack) && KGEN_IS_BUILT(kgen_unpack) && KGEN_IS_BUILT(kgen_has_transposer);
+    if (call.tiling.stages && !can_stage)
+        return KGEN_NOT_BUILT;
     if (!alone && kgen_lacks_transposer(&call.tiling))
         return KGEN_NO_TRANSPOSER;
     call.streams = !alone && should_stream(&call);

@@ -10,13 +10,7 @@
 #include "indices.h"
 #include "pool.h"
 
-enum {
-    BLOCK = KGEN_INDEX_BLOCK,  // offsets, and staged elements
-    RUN_PART = 128,            // so much of an outer run stays in the cache between picks
-    LONG_ROW_BYTES = 128 << 10,
-    STREAMED_ROW_BYTES = 512,
-    CACHED_TABLE_BYTES = 4 << 20,
-};
+enum { BLOCK = KGEN_INDEX_BLOCK };  // offsets, and staged elements
 
 typedef struct {
     int64_t extent, value_stride;
@@ -88,7 +82,7 @@ static void call_kernel(const mesh_call *call, kgen_run data, kgen_picks picks, 
     if (!picks.row && (n == 1 || call->run_is_outer)) {
         kernel->elements(data, picks, value, n);
     } else if (data.step == size && value.step == size) {
-        if (call->streams && n * size >= STREAMED_ROW_BYTES)
+        if (call->streams && n * size >= STREAMED_PICK_BYTES)
             kgen_stream_rows(value, data.data, picks, n * size);
         else
             kernel->rows(data, picks, value, n);
@@ -266,7 +260,7 @@ kgen_status kgen_mesh(const kgen_mesh_kernel *kernel, const kgen_array *data, co
     call.data = data;
     call.value = value;
     call.streams = !kernel->writes && kgen_is_plain(value->format)
-                   && size * kernel->signature.itemsize[0] >= KGEN_STREAMED_BYTES;
+                   && size * kernel->signature.itemsize[0] >= STREAMED_BYTES;
     arrange_axes(&call, indices);
     const double moves = call.run_is_outer ? size : size / (double)call.axis[call.loops + 1].extent;
     const int threads = kgen_threads_for(INT64_MAX, 6 * moves + size * kernel->signature.itemsize[0] / 8);

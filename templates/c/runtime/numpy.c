@@ -57,18 +57,21 @@ static kgen_status run_kernel(const binding *bound, const kgen_array *arrays, co
 {
     (void)unused;
     if (bound->kind == FOLD)
-        return kgen_fold(bound->kernel, arrays, bound->axes, NULL);
+        return kgen_fold(*bound->kernel, arrays, bound->axes, NULL);
     if (bound->kind == ROLLING)
-        return kgen_rolling(bound->kernel, arrays, __builtin_ctzll(bound->axes), bound->size, NULL);
+        return kgen_rolling(*bound->kernel, arrays, __builtin_ctzll(bound->axes), bound->size, NULL);
     if (bound->kind == GROUPED)
-        return kgen_grouped(bound->kernel, arrays, __builtin_ctzll(bound->axes), bound->size, bound->refuses_empty, NULL);
-    const kgen_status status = kgen_map(bound->kernel, arrays, NULL);
-    return status == KGEN_OVERLAP ? kgen_map_shifted(bound->kernel, arrays) : status;
+        return kgen_grouped(*bound->kernel, arrays, __builtin_ctzll(bound->axes), bound->size, bound->refuses_empty,
+                            NULL);
+    const kgen_status status = kgen_map(*bound->kernel, arrays, NULL);
+    if (status != KGEN_OVERLAP)
+        return status;
+    return KGEN_IS_BUILT(kgen_map_shifted) ? kgen_map_shifted(*bound->kernel, arrays) : KGEN_NOT_BUILT;
 }
 
 kgen_status kgen_numpy_launch(const binding *bound, object *const *operands)
 {
-    const kgen_signature *signature = bound->kernel;
+    const kgen_signature *signature = *bound->kernel;
     const int count = signature->inputs + signature->outputs;
     kgen_array arrays[KGEN_MAX_OPERANDS];
     for (int k = 0; k < count; k++) {
@@ -83,12 +86,12 @@ kgen_status kgen_numpy_launch(const binding *bound, object *const *operands)
 
 static kgen_status run_diag(const binding *bound, const kgen_array *arrays, const void *matrix)
 {
-    return kgen_diag(bound->kernel, &arrays[0], &arrays[1], matrix);
+    return kgen_diag(*bound->kernel, &arrays[0], &arrays[1], matrix);
 }
 
 static kgen_status run_mesh(const binding *bound, const kgen_array *arrays, const void *indices)
 {
-    return kgen_mesh(bound->kernel, &arrays[0], &arrays[1], indices);
+    return kgen_mesh(*bound->kernel, &arrays[0], &arrays[1], indices);
 }
 
 static object *call_kernel(object *self, object *tuple)

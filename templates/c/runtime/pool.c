@@ -11,14 +11,7 @@
 #include "kgen/isa.h"
 #include "runtime.h"
 
-enum {
-    MAX_THREADS = 256,
-    WORK_PER_THREAD = 12000,  // instructions: a few times what handing over to a spinning thread costs
-    WORK_TO_WAKE = 150000,    // likewise for waking one
-    SPIN_NANOSECONDS = 200000,
-    BATCHES = 4,       // of what is left of a share, a thread claims one in so many
-    SHORT_SHARE = 64,  // tasks: of a longer one, too little stays in the cache to be worth turning round for
-};
+enum { MAX_THREADS = 256 };
 
 // Each thread starts on its own share of the tasks, where its cache may still be warm, and then
 // helps with the others'.
@@ -119,7 +112,7 @@ void kgen_wait_for(_Atomic int64_t *value, int64_t wanted)
 static void work_off(share *mine, int worker)
 {
     for (int64_t left; (left = mine->end - mine->next) > 0;) {
-        const int64_t batch = (left + BATCHES - 1) / BATCHES, first = atomic_fetch_add(&mine->next, batch);
+        const int64_t batch = (left + CLAIMS - 1) / CLAIMS, first = atomic_fetch_add(&mine->next, batch);
         const int64_t count = kgen_min(batch, mine->end - first);
         const int64_t start = pool.backwards ? mine->first + mine->end - first - count : first;
         for (int64_t task = start; task < start + count; task++)

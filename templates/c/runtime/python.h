@@ -71,7 +71,7 @@ typedef struct {
 
 // A kernel, and the arrays that a launch of it takes.
 typedef struct {
-    const void *kernel;
+    const void *const *kernel;  // one with more variants may take its place
     enum { MAP, FOLD, ROLLING, GROUPED } kind;
     uint64_t axes;
     int64_t size, refuses_empty;  // of a window, or how many groups there are

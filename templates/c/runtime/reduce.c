@@ -4,13 +4,6 @@
 #include "fold.h"
 #include "pool.h"
 
-enum {
-    FEW_PIECES = 32,
-    MAX_CHUNKS = 128,
-    CHUNK_TO_STATE = 128,  // a chunk has at least so many times the bytes of its state
-    FEW_ELEMENTS = 4096,
-};
-
 typedef struct {
     kgen_folding *fold;
     int64_t chunks;
@@ -107,10 +100,11 @@ kgen_status kgen_reduce(kgen_folding *fold, kgen_workspace *workspace)
     const kgen_signature *signature = &kernel->signature;
     reduce_call call = {.fold = fold};
     kgen_plan_fold(fold);
-    if (kgen_lacks_transposer(&fold->tiling))
-        return KGEN_NO_TRANSPOSER;
+    const kgen_status lack = kgen_fold_lacks(fold);
+    if (lack != KGEN_OK)
+        return lack;
 
-    call.chunks = kgen_needs_split(fold, FEW_PIECES) ? kgen_min(MAX_CHUNKS, fold->range.pieces) : 1;
+    call.chunks = kgen_needs_split(fold, FEW_REDUCED_PIECES) ? kgen_min(MAX_CHUNKS, fold->range.pieces) : 1;
     if (call.chunks > 1) {
         const int64_t row_bytes = fold->range.size * signature->itemsize[0] * signature->inputs;
         const int64_t slot_bytes = kernel->state_bytes / signature->lanes;
@@ -134,23 +128,29 @@ kgen_status kgen_reduce(kgen_folding *fold, kgen_workspace *workspace)
     return KGEN_OK;
 }
 
-bool kgen_reduce_at_once(const kgen_fold_kernel *kernel, const kgen_array *arrays, uint64_t axes)
+enum { AT_ONCE_BYTES = 1024 };  // of a state
+
+int64_t kgen_size_at_once(const kgen_fold_kernel *kernel, const kgen_array *arrays, uint64_t axes)
 {
     const kgen_signature *signature = &kernel->signature;
-    const kgen_array *x = &arrays[0], *out = &arrays[1];
-    _Alignas(64) char state[1024], results[1024];
-    if (signature->inputs != 1 || signature->outputs != 1 || (size_t)kernel->state_bytes > sizeof state
-        || !kgen_is_plain(x->format) || !kgen_is_plain(out->format))
-        return false;
+    const kgen_array *x = &arrays[0];
+    if (signature->inputs != 1 || signature->outputs != 1 || kernel->state_bytes > AT_ONCE_BYTES
+        || !kgen_is_plain(x->format) || !kgen_is_plain(arrays[1].format))
+        return 0;
     int64_t n = 1;
     for (int d = x->ndim - 1; d >= 0; n *= x->shape[d--])
         if (x->shape[d] != 1 && (!(axes >> d & 1) || x->strides[d] != n * signature->itemsize[0]))
-            return false;
-    if (n < signature->lanes || n > FEW_ELEMENTS)
-        return false;
+            return 0;
+    return n < signature->lanes || n > FEW_ELEMENTS ? 0 : n;
+}
 
+kgen_status kgen_reduce_at_once(const kgen_fold_kernel *kernel, const kgen_array *arrays, int64_t n)
+{
+    if (!KGEN_IS_BUILT(*kernel->rows.fold))
+        return KGEN_NOT_BUILT;
+    _Alignas(64) char state[AT_ONCE_BYTES], results[AT_ONCE_BYTES];
     kgen_tile tile;
-    tile.run[0] = (kgen_run){x->data, signature->itemsize[0], 0};
+    tile.run[0] = (kgen_run){arrays[0].data, kernel->signature.itemsize[0], 0};
     tile.slots = 1;
     tile.length = tile.count = n;
     tile.index = 0;
@@ -158,6 +158,6 @@ bool kgen_reduce_at_once(const kgen_fold_kernel *kernel, const kgen_array *array
     tile.outgrows_cache = false;
     kernel->rows.fold(&tile, state);
     kernel->finish(state, 1, n, (char *[]){results});
-    memcpy(out->data, results, signature->itemsize[1]);
-    return true;
+    memcpy(arrays[1].data, results, kernel->signature.itemsize[1]);
+    return KGEN_OK;
 }

@@ -3,16 +3,6 @@
 #include "pool.h"
 #include "tiles.h"
 
-enum {
-    PLENTY_OF_RINGS = 16,
-    ROLLING_TILE_BYTES = 128 << 10,
-    STAGED_ROLLING_BYTES = 16 << 10,
-    RING_BYTES = 256 << 10,   // it is to stay in the second cache level
-    WIDEST_RING = 1024,            // slots of a tile that is taken in place
-    SHORTEST_SEGMENT = 256,
-    WINDOWS_IN_A_SEGMENT = 8,  // so that leading in costs little
-};
-
 // Some segments of the axis.
 typedef struct {
     const kgen_rolling_kernel *kernel;
@@ -123,7 +113,7 @@ static void cut_stretch(stretch *s, const stretch *whole, int64_t first, int64_t
     s->tiling.along = &s->slots;
     kgen_cut(&s->range, length, 0);
     const bool stages = kgen_plan_access(&s->tiling, s->spreads ? KGEN_ANY_STEP : KGEN_OR_SPLAT, signature->lanes);
-    const int64_t elements = kgen_elements_in(signature, stages ? STAGED_ROLLING_BYTES : ROLLING_TILE_BYTES);
+    const int64_t elements = kgen_elements_in(signature, stages ? STAGED_TILE_BYTES : ROLLING_TILE_BYTES);
     kgen_cut(&s->range, kgen_max(16, elements / (vectors * signature->lanes)), 0);
     const int64_t origins = kgen_round_up(vectors * signature->lanes * 8, 64);
     s->origins = kgen_plan_scratch(&s->tiling, origins + (3 + s->keeps * s->window) * vectors * s->kernel->entry_bytes);

@@ -2,16 +2,6 @@
 #include "fold.h"
 #include "pool.h"
 
-enum {
-    ROWS_TILE_BYTES = 128 << 10,       // a kernel overlaps the work on a tile's rows
-    SMALL_ROWS_TILE_BYTES = 32 << 10,  // if it is staged, or if threads would have too few to share
-    FEW_TILES = 16,
-    COLUMNS_TILE_BYTES = 256 << 10,
-    STAGED_COLUMNS_BYTES = 16 << 10,
-    MAX_TILE_SLOTS = 1024,
-    LONG_COLUMN = 4096,  // from here on, a tile of columns would outgrow the cache
-};
-
 typedef struct {
     kgen_folding *fold;
     char *scratch;
@@ -79,7 +69,7 @@ static void plan_row_tiles(kgen_folding *fold)
         if (cut_row_tiles(fold, ROWS_TILE_BYTES, fewest) || fold->slots.pieces < FEW_TILES)
             cut_row_tiles(fold, SMALL_ROWS_TILE_BYTES, fewest);
     } else if (cut_row_tiles(fold, COLUMNS_TILE_BYTES, 4 * lanes)) {
-        cut_row_tiles(fold, STAGED_COLUMNS_BYTES, 4 * lanes);
+        cut_row_tiles(fold, STAGED_TILE_BYTES, 4 * lanes);
     }
 }
 
@@ -91,8 +81,9 @@ kgen_status kgen_rows(kgen_folding *fold, kgen_workspace *workspace)
     if (fold->range.size == 0)
         return KGEN_BAD_SHAPE;
     plan_row_tiles(fold);
-    if (kgen_lacks_transposer(&fold->tiling))
-        return KGEN_NO_TRANSPOSER;
+    const kgen_status lack = kgen_fold_lacks(fold);
+    if (lack != KGEN_OK)
+        return lack;
 
     const int64_t kept_row = kgen_round_up(fold->tiling.pitch * kernel->kept_size, 64);
     call.kept_step = fold->by_rows ? 0 : kept_row;

@@ -10,6 +10,11 @@ enum { KGEN_MAX_AXES = 64 };
 #define KGEN_READ_ONLY ((kgen_status)3)  // an output is
 #define KGEN_BAD_TYPE ((kgen_status)6)
 #define KGEN_NO_TRANSPOSER ((kgen_status)7)  // a large call needs one for the size of an operand's elements
+#define KGEN_NOT_BUILT ((kgen_status)11)     // a variant or a part of the runtime is yet to be compiled
+
+// Python compiles the runtime in parts, between which a function is a pointer that starts as null.
+#define KGEN_IS_BUILT(function) kgen_is_built((uintptr_t)&function)
+static inline bool kgen_is_built(uintptr_t function) { return function > KGEN_ABSENT; }
 
 // How an array's elements differ from those that the kernel takes or gives.
 typedef struct {

@@ -7,8 +7,6 @@
 #include "fold.h"
 #include "pool.h"
 
-enum { MAX_SHARED_PIECES = 8 };
-
 typedef struct {
     kgen_folding *fold;
     char *scratch;
@@ -16,7 +14,7 @@ typedef struct {
 
     // For a shared B: the next tile to take, and how far each piece of slots has got, with what states.
     _Alignas(64) _Atomic int64_t next;
-    _Atomic int64_t folded[MAX_SHARED_PIECES];
+    _Atomic int64_t folded[FEW_SCANNED_PIECES];
     char *running;
 } scan_call;
 
@@ -81,10 +79,11 @@ kgen_status kgen_scan(kgen_folding *fold, kgen_workspace *workspace)
     if (fold->range.size == 0)
         return KGEN_OK;
     kgen_plan_fold(fold);
-    if (kgen_lacks_transposer(&fold->tiling))
-        return KGEN_NO_TRANSPOSER;
+    const kgen_status lack = kgen_fold_lacks(fold);
+    if (lack != KGEN_OK)
+        return lack;
 
-    const bool shares = kgen_needs_split(fold, MAX_SHARED_PIECES);
+    const bool shares = kgen_needs_split(fold, FEW_SCANNED_PIECES);
     call.own_states = kgen_plan_scratch(&fold->tiling, (1 + shares) * fold->state_bytes);
     const int64_t tasks = fold->slots.pieces * (shares ? fold->range.pieces : 1);
     const int threads = kgen_plan_threads(&fold->tiling, tasks, workspace);

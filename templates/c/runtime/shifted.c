@@ -8,7 +8,7 @@
 #include "layout.h"
 #include "pool.h"
 
-enum { SLAB_BYTES = 32 << 10, BUFFERS = 3 };  // for each band
+enum { BUFFERS = 3 };  // for each band
 
 typedef struct {
     const kgen_map_kernel *kernel;

@@ -4,8 +4,6 @@
 
 #include "pool.h"
 
-enum { FEW_TO_TRANSPOSE = 4096 };
-
 // What an input's buffer holds. A broadcast operand's next tile is often the same.
 typedef struct {
     const char *source;
@@ -64,7 +62,7 @@ bool kgen_plan_overruns(kgen_tiling *tiling, int64_t width)
 
 bool kgen_lacks_transposer(const kgen_tiling *tiling)
 {
-    if (!tiling->stages || tiling->rows->size * tiling->along->size < FEW_TO_TRANSPOSE)
+    if (!tiling->stages || tiling->rows->size * tiling->along->size < FEW_ELEMENTS)
         return false;
     for (int k = 0; k < tiling->operands; k++) {
         const bool is_output = k >= tiling->signature->inputs;
@@ -119,7 +117,7 @@ int kgen_plan_threads(const kgen_tiling *tiling, int64_t tasks, const kgen_works
     return tasks <= 1 ? 1 : (kgen_only_asks(workspace) ? kgen_most_threads : kgen_threads_for)(tasks, work_of(tiling));
 }
 
-static char *allocate(size_t bytes, kgen_workspace *workspace)
+static char *room_for(size_t bytes, kgen_workspace *workspace)
 {
     if (!workspace)
         return kgen_allocate(bytes);
@@ -150,7 +148,7 @@ void kgen_clear_scratch(const kgen_tiling *tiling, int workers, char *scratch)
 
 char *kgen_take_scratch(const kgen_tiling *tiling, int workers, int64_t shared_bytes, kgen_workspace *workspace)
 {
-    char *scratch = allocate(kgen_round_up(workers * tiling->scratch_bytes + shared_bytes + 1, 64), workspace);
+    char *scratch = room_for(kgen_round_up(workers * tiling->scratch_bytes + shared_bytes + 1, 64), workspace);
     if (scratch)
         kgen_clear_scratch(tiling, workers, scratch);
     return scratch;

@@ -10,6 +10,7 @@
 #include <stdint.h>
 
 #include "linkage.h"
+#include "tuning.h"
 
 enum { KGEN_MAX_OPERANDS = 32 };
 
@@ -85,6 +86,10 @@ typedef struct {
     kgen_tile_fn *fold;  // folds the tile into the states
     kgen_tile_fn *scan;  // likewise, and writes every state on the way; only scans have it
 } kgen_variant;
+
+// A kernel may be compiled for some layouts alone. Its other variants are then KGEN_ABSENT.
+enum { KGEN_ROWS = 1, KGEN_COLUMNS = 2, KGEN_BLOCKS = 4, KGEN_PERIODIC = 8, KGEN_PERIODIC_BLOCKS = 16, KGEN_FIXED = 32 };
+enum { KGEN_ABSENT = 1 };
 
 typedef struct {
     kgen_signature signature;

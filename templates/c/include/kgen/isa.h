@@ -10,7 +10,7 @@
 #endif
 
 // Kernels rely on NaN, on signed zeros and on each rounding.
-#if __FAST_MATH__ || __FINITE_MATH_ONLY__ || (defined(__GCC_IEC_559) && __GCC_IEC_559 == 0)
+#if defined(__FAST_MATH__) || __FINITE_MATH_ONLY__ || (defined(__GCC_IEC_559) && __GCC_IEC_559 == 0)
 #error "kgen needs IEEE arithmetic; compile it without -ffast-math, -ffp-contract=fast and the like"
 #endif
 

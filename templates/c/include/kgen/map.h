@@ -2,18 +2,13 @@
 #pragma once
 
 #include "kernel.h"
+#include "op.h"
 
-// The strided variant works through buffers of this many elements.
-enum { KGEN_CHUNK = 128 };
-
-// The CPU's own prefetcher stops at each page, so a loop asks for its operands this many bytes early.
-enum { KGEN_AHEAD = 4096 };
-
-// The same for a loop that does little but load from so many arrays. Copying just one through memory
+// For a loop that does little but load from so many arrays. Copying just one through memory
 // leaves room for early requests on any CPU.
 KGEN_INLINE int64_t kgen_prefetch_distance(int arrays, bool streams)
 {
-    return kgen_prefetcher_keeps_up() && !(streams && arrays == 1) ? 256 : KGEN_AHEAD;
+    return kgen_prefetcher_keeps_up() && !(streams && arrays == 1) ? AHEAD_OF_PREFETCHER : AHEAD_OF_MAP;
 }
 
 KGEN_INLINE kgen_run kgen_dense(char *data, int size) { return (kgen_run){data, size, 0}; }

@@ -3,9 +3,6 @@
 
 #include "map.h"
 
-// With fewer elements than this, filling a table does not pay.
-enum { KGEN_WORTH_A_TABLE = 1024 };
-
 KGEN_INLINE void kgen_every_byte(char table[256])
 {
     for (int byte = 0; byte < 256; byte++)
