@@ -16,6 +16,7 @@ from kgen.runtime import arrays, device, groups, tensors
 from kgen.runtime.library import Library
 from kgen.runtime.native import MISS, Binding, Layout, Runtime, Status, address_of, packed
 from kgen.schedule.kernels import Kernel
+from kgen.schedule.variants import Build
 
 _IS_REGISTER, _IS_LAST_USE, _TAG_BITS = 1, 2, 2
 _DLPACK_CODES = {"i": 0, "u": 1, "f": 2, "b": 6, "bfloat16": 4, "float8_e4m3fn": 10, "float8_e5m2": 12}
@@ -179,18 +180,20 @@ class Launch(Intrinsic):
 
     opcode = Opcode.LAUNCH
 
-    def __init__(self, op: str, library: Library, kernel: Kernel, binding: Binding, inputs: int, groups: int) -> None:
+    def __init__(
+        self, op: str, library: Library, kernel: tuple[Kernel, Build], binding: Binding, inputs: int, groups: int
+    ) -> None:
         self.data, self._run = binding, binding.entry(library.runtime.kernel)
         self._op, self._library, self._kernel, self._inputs, self._groups = op, library, kernel, inputs, groups
 
     def __call__(self, *operands: Any) -> None:
         status = self._run(operands)
-        for part in ("copy", "shifted") if status == Status.NOT_BUILT and self._kernel.kind == "map" else ():
+        for part in ("copy", "shifted") if status == Status.NOT_BUILT and self._kernel[0].kind == "map" else ():
             self._library.add_part(part)
             if (status := self._run(operands)) != Status.NOT_BUILT:
                 break
         if status == Status.NOT_BUILT:
-            self._library.complete(self._kernel)
+            self._library.complete(*self._kernel)
             status = self._run(operands)
         if status == Status.NO_TRANSPOSER:
             for size in {array.itemsize for array in operands}:

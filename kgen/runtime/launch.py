@@ -18,6 +18,7 @@ from kgen.runtime.library import Library
 from kgen.runtime.native import Layout
 from kgen.runtime.recorder import DevicePart, Recorder, Value
 from kgen.runtime.views import UNUSED, Bound, View, bound
+from kgen.schedule import variants
 from kgen.schedule.buffers import Along, Buffer, Schedule
 from kgen.schedule.kernels import Kernel
 
@@ -144,6 +145,7 @@ def launcher(
 ) -> Launch:
     program, layouts = library.program(kernel), [Layout(*each) for each in given]
     count = len(program.inputs)
-    taken = list(zip(layouts[:count], program.inputs.values(), strict=True))
-    binding = library.bind(kernel, taken, zip(layouts[count:], program.outputs.values(), strict=True), along)
-    return Launch(name, library, kernel, binding, count, along.size if along else 0)
+    build = variants.likely(kernel, [shape for _, shape in given[:count]], along)
+    taken = zip(layouts[:count], program.inputs.values(), strict=True)
+    binding = library.bind(kernel, taken, zip(layouts[count:], program.outputs.values(), strict=True), along, build)
+    return Launch(name, library, (kernel, build), binding, count, along.size if along else 0)

@@ -12,10 +12,9 @@ from kgen.ir.dtypes import DType
 from kgen.locks import delays_forks
 from kgen.runtime import native, parts, threads, usage
 from kgen.runtime.arrays import dtype_of
-from kgen.schedule import variants
 from kgen.schedule.buffers import Along
 from kgen.schedule.kernels import Kernel, program_for
-from kgen.schedule.variants import Layouts
+from kgen.schedule.variants import Build, Layouts
 from kgen.spec import catalog as catalogs
 from kgen.spec.catalog import Catalog
 from kgen.spec.loader import SpecFile
@@ -29,6 +28,8 @@ from kgen.toolchain.sources import Reader
 
 Conversion = tuple[native.Layout, DType]  # an array's layout, and the kernel's dtype for it
 
+_WHOLE = Build()
+
 
 class Library:
     """With a `folder`, the sources in it are what runs, and only those that it lacks are rendered.
@@ -39,7 +40,7 @@ class Library:
     def __init__(self, catalog: Catalog, folder: str | None = None) -> None:
         self.catalog, self.folder = catalog, folder
         self.calls: dict[str, str] = {}  # for each step of a fused function, a call that needs it
-        self._loaded: dict[Kernel, ctypes.c_void_p] = {}  # the address of each one's descriptor
+        self._loaded: dict[tuple[Kernel, object], ctypes.c_void_p] = {}  # descriptors, by kernel and constants
         self._has_sources = bool(folder and not manifest.is_outdated(folder))
         self._runtime: native.Runtime | None = None
 
@@ -79,27 +80,33 @@ class Library:
         return self._own_sources(kernel) or sources.rendered(self.catalog, kernel)
 
     def bind(
-        self, kernel: Kernel, inputs: Sequence[Conversion], outputs: Iterable[Conversion], along: Along | None = None
+        self,
+        kernel: Kernel,
+        inputs: Iterable[Conversion],
+        outputs: Iterable[Conversion],
+        along: Along | None = None,
+        build: Build = _WHOLE,
     ) -> native.Binding:
         """`along` is given for a fold."""
-        self.preload([(kernel, variants.likely(kernel, [given.shape for given, _ in inputs], along))])
+        self.preload([(kernel, build)])
         operands = [(given, self._converter(dtype_of(given.dtype), wanted)) for given, wanted in inputs]
         operands += [(given, self._converter(made, dtype_of(given.dtype))) for given, made in outputs]
-        return native.Binding(self._descriptor(kernel), operands, along)
+        return native.Binding(self._descriptor(kernel, build), operands, along)
 
     @delays_forks
-    def preload(self, calls: Iterable[tuple[Kernel, Layouts]]) -> None:
+    def preload(self, calls: Iterable[tuple[Kernel, Build]]) -> None:
         """Compiles kernels, and the parts of the runtime that they need, side by side."""
-        wanted: dict[Kernel, Layouts] = {}
-        for kernel, layouts in calls:
-            wanted[kernel] = wanted.get(kernel, layouts) | layouts
-        missing = [kernel for kernel in wanted if kernel not in self._loaded]
-        for kernel in missing:
+        wanted: dict[tuple[Kernel, object], Build] = {}
+        for kernel, build in calls:
+            layouts = wanted.get(key := (kernel, build.constants), build).layouts
+            wanted[key] = build._replace(layouts=layouts | build.layouts)
+        missing = [(key[0], build) for key, build in wanted.items() if key not in self._loaded]
+        for kernel, _ in missing:
             self.note(kernel)  # only this thread may hold that file's lock already
-        names = dict.fromkeys(name for kernel in wanted for name in parts.needed(kernel.kind))
+        names = dict.fromkeys(name for kernel, _ in wanted for name in parts.needed(kernel.kind))
         lacking = [name for name in names if not (self._runtime and self._runtime.has(name))]
         jobs.run(
-            [partial(self._load, kernel, wanted[kernel]) for kernel in missing],
+            [partial(self._load, *each) for each in missing],
             [partial(self._runtime_sources.load, name) for name in lacking],
             at_once=threads.get_num_threads(),
         )
@@ -107,36 +114,35 @@ class Library:
             self.add_part(name)
 
     @delays_forks
-    def complete(self, kernel: Kernel) -> None:
+    def complete(self, kernel: Kernel, build: Build) -> None:
         """Gives it all its variants."""
-        self._load(kernel, Layouts.ALL)
+        self._load(kernel, build._replace(layouts=Layouts.ALL))
 
-    def _descriptor(self, kernel: Kernel) -> ctypes.c_void_p:
-        if kernel not in self._loaded:
+    def _descriptor(self, kernel: Kernel, build: Build = _WHOLE) -> ctypes.c_void_p:
+        if (kernel, build.constants) not in self._loaded:
             self.note(kernel)
-            self.complete(kernel)
-        return self._loaded[kernel]
+            self._load(kernel, build)
+        return self._loaded[kernel, build.constants]
 
-    def _load(self, kernel: Kernel, layouts: Layouts) -> None:
-        """A fold is first compiled for some `layouts` alone, unless the whole of it is at hand."""
+    def _load(self, kernel: Kernel, build: Build) -> None:
+        """One with all its variants does as well, if it is at hand. A built package has those with no constants."""
         own = self.binary(kernel) if self._own_sources(kernel) else None
-        recipe, unit = [own.built_name] if own else self._recipe(kernel), Unit([kernel.path])
+        recipe = [own.built_name] if own else self._recipe(kernel)
+        whole, unit = (Unit([kernel.path], each.flags) for each in (build._replace(layouts=Layouts.ALL), build))
         with self._explaining(kernel):
             library = own.found(self.folder) if own else None
-            if library or layouts == Layouts.ALL or native.is_cached(kernel.name, [repr(unit), *recipe]):
-                layouts = Layouts.ALL
-            else:
-                unit = Unit([kernel.path], [f"-DKGEN_LAYOUTS={layouts:d}"])
+            if library or (unit != whole and native.is_cached(kernel.name, [repr(whole), *recipe])):
+                unit = whole
             library = library or native.load(
                 kernel.name, [repr(unit), *recipe], lambda: compiler.build(self.sources(kernel), unit)
             )
         address = library.descriptor(kernel.symbol)
-        descriptor = self._loaded.setdefault(kernel, ctypes.c_void_p(address))
-        if layouts == Layouts.ALL:
+        descriptor = self._loaded.setdefault((kernel, build.constants), ctypes.c_void_p(address))
+        if unit == whole:
             descriptor.value = address
 
     def binary(self, kernel: Kernel) -> native.Binary:
-        return native.Binary(kernel.name, self.sources(kernel), Unit([kernel.path]))
+        return native.Binary(kernel.name, self.sources(kernel), Unit([kernel.path], []))
 
     def note(self, kernel: Kernel) -> None:
         """A fused function notes its calls, and not their kernels."""

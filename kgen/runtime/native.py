@@ -239,11 +239,10 @@ class Layout(bytes):
     """`layout` in python.h. With no shape it stands for any, and so does an extent of -1."""
 
     dtype: np.dtype
-    shape: Sequence[int] | None
 
     def __new__(cls, dtype: np.dtype, shape: Sequence[int] | None = None) -> "Layout":
         layout = super().__new__(cls, packed([id(dtype), -1] if shape is None else [id(dtype), len(shape), *shape]))
-        layout.dtype, layout.shape = dtype, shape
+        layout.dtype = dtype
         return layout
 
 

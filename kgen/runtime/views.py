@@ -47,7 +47,7 @@ class Bound(NamedTuple):
     last_read: list[Buffer]  # that no later step reads
 
     @property
-    def wanted(self) -> tuple[Kernel, variants.Layouts]:
+    def wanted(self) -> tuple[Kernel, variants.Build]:
         return self.kernel, variants.likely(self.kernel, self.shapes[: len(self.inputs)], self.along)
 
 

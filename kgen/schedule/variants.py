@@ -1,9 +1,13 @@
-"""Which variants of a fold's C kernel a call is likely to take. A wrong guess only costs a second compile."""
+"""How a C kernel is compiled for a call: with the variants that it is likely to take, and its short axis as a constant.
+
+A wrong guess of variants only costs a second compile.
+"""
 
 import math
 from collections.abc import Sequence
 from enum import IntFlag
 from itertools import zip_longest
+from typing import NamedTuple
 
 from kgen import tuning
 from kgen.schedule.buffers import Along
@@ -22,15 +26,30 @@ class Layouts(IntFlag):
     ALL = 63
 
 
-def likely(kernel: Kernel, shapes: Sequence[Sequence[int] | None], along: Along | None) -> Layouts:
-    """For operands of these shapes, if they are in C order."""
+class Build(NamedTuple):
+    layouts: Layouts = Layouts.ALL
+    constants: tuple[tuple[str, int], ...] = ()  # macros
+
+    @property
+    def flags(self) -> list[str]:
+        some = [("KGEN_LAYOUTS", self.layouts)] * (self.layouts != Layouts.ALL)
+        return [f"-D{name}={value:d}" for name, value in (*some, *self.constants)]
+
+
+def likely(kernel: Kernel, shapes: Sequence[Sequence[int] | None], along: Along | None) -> Build:
+    """For inputs of these shapes, if they are in C order."""
     shape = [max(extents) for extents in zip_longest(*(reversed(x or ()) for x in shapes), fillvalue=1)][::-1]
     folded = [axis for axis in range(len(shape)) if along and along.axes >> axis & 1]
     if kernel.kind != "fold" or kernel.shape or not folded:
-        return Layouts.ALL
+        return Build()
     length, columns = math.prod(shape[axis] for axis in folded), math.prod(shape[folded[-1] + 1 :])
+    is_short = 1 < length <= tuning.LONGEST_CONSTANT and math.prod(shape) >= tuning.WORTH_SPECIALISING
+    is_one_run = length == math.prod(shape[folded[0] : folded[-1] + 1])
+    if is_short and is_one_run and kernel.spec.family != "row" and not 1 < columns < tuning.LONG_AXIS:
+        return Build(Layouts.BLOCKS, (("FIXED_B", length),))
     if columns >= tuning.LONG_AXIS:
-        return Layouts.COLUMNS | Layouts.BLOCKS * (length <= tuning.LONG_AXIS)
+        return Build(Layouts.COLUMNS | Layouts.BLOCKS * (length <= tuning.LONG_AXIS))
     if columns == 1 and length >= tuning.LONG_AXIS:
-        return Layouts.ROWS | Layouts.PERIODIC_BLOCKS * (kernel.spec.family == "scan" and length <= tuning.LONG_SCAN)
-    return Layouts.ALL
+        is_short_scan = kernel.spec.family == "scan" and length <= tuning.LONG_SCAN
+        return Build(Layouts.ROWS | Layouts.PERIODIC_BLOCKS * is_short_scan)
+    return Build()

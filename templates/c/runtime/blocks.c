@@ -18,6 +18,11 @@ static int tiled_operands(const kgen_fold_kernel *kernel)
     return kernel->signature.inputs + (kernel->finish ? 0 : kernel->signature.outputs);
 }
 
+static bool is_unrolled(const kgen_fold_kernel *kernel) { return kernel->B && kernel->B <= LONGEST_UNROLLED; }
+
+// Rows are blocks of one column. Its kernel transposes those, and overruns none.
+static bool turns_rows(const kgen_folding *fold, int64_t columns) { return columns == 1 && is_unrolled(fold->kernel); }
+
 // A reduction ends each periodic block with a fold of its lanes, which a small one doesn't repay.
 static bool is_periodic(const kgen_folding *fold)
 {
@@ -26,7 +31,7 @@ static bool is_periodic(const kgen_folding *fold)
     const int64_t vectors = !kernel->finish ? 1 : kgen_is_memory_bound(kernel) ? 2 : 8;
     const int64_t widest = (kernel->finish ? lanes : kgen_min(lanes, MOST_SHUFFLED_LANES)) / 2;
     const bool is_large = columns * fold->range.size > vectors * lanes || fold->range.size >= LONG_RANGE;
-    return kernel->periodic_blocks && columns <= widest && is_large;
+    return kernel->periodic_blocks && columns <= widest && is_large && !turns_rows(fold, columns);
 }
 
 static bool suits_blocks(const kgen_folding *fold)
@@ -42,8 +47,8 @@ static bool suits_blocks(const kgen_folding *fold)
     const bool shares_vectors = fills_with_a_group || kgen_is_tiny_block(range->extent, columns->extent, (int)lanes);
     bool suits = kernel->blocks && fold->slots.ndim <= 2 && fold->range.ndim == 1 && size > 0;
     if (!is_narrow)
-        suits &= range->extent <= SHORT_BLOCK || (are_many && size <= LARGEST_BLOCK);
-    else if (is_periodic(fold))
+        suits &= range->extent <= SHORT_BLOCK || is_unrolled(kernel) || (are_many && size <= LARGEST_BLOCK);
+    else if (is_periodic(fold) || turns_rows(fold, columns->extent))
         suits &= are_many && size <= LARGEST_BLOCK;
     else if (kernel->finish)
         suits &= are_many && (shares_vectors || (fills_alone && size <= LARGEST_BLOCK));
@@ -61,6 +66,8 @@ static bool suits_blocks(const kgen_folding *fold)
 static bool has_short_rows(const kgen_folding *fold)
 {
     const int lanes = fold->kernel->signature.lanes;
+    if (turns_rows(fold, 1))
+        return true;
     if (fold->kernel->finish)
         return kgen_is_tiny_block(fold->range.size, 1, lanes);
     if (lanes > MOST_SHUFFLED_LANES)
@@ -185,7 +192,7 @@ kgen_status kgen_blocks(kgen_folding *fold, kgen_workspace *workspace)
     blocks_call call = {.fold = fold, .run = fold->kernel->blocks};
     if (is_periodic(fold))
         call.run = fold->kernel->periodic_blocks;
-    else if (columns < lanes)
+    else if (columns < lanes && !turns_rows(fold, columns))
         call.spilling = kgen_ceil_div(lanes, columns * length);
     if (!KGEN_IS_BUILT(*call.run))
         return KGEN_NOT_BUILT;

@@ -98,6 +98,8 @@ enum {
     LARGEST_NARROW_SCAN = 1 << 15,
     LONGEST_PERIODIC_ROW = 16,  // vectors
     MOST_SHUFFLED_LANES = 16,   // to shuffle by numbers that are not constants
+    LONGEST_UNROLLED = FOLD_BAND + LONGEST_BAND,  // a B that is a constant; it has two bands at most
+    TURNED_ROWS = 128,                            // of so many elements, that are transposed at a time
 };
 
 // ---- Row kernels ----

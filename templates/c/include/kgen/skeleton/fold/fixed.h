@@ -1,12 +1,6 @@
 // The variants for C-ordered arrays whose B, C or both are the constants FIXED_B and FIXED_C.
 #pragma once
 
-#ifndef FIXED_B
-#define FIXED_B 0
-#endif
-#ifndef FIXED_C
-#define FIXED_C 0
-#endif
 #define HAS_FIXED_ROWS (FIXED_C == 1 || (FIXED_B && !FIXED_C))
 #define HAS_FIXED_COLUMNS (FIXED_C > 1 || (FIXED_B && !FIXED_C))
 

@@ -1,6 +1,8 @@
 // Reduces whole (B, C) blocks: each down a vector of its columns at a time, or several narrow ones side by side.
 #pragma once
 
+#include "short.h"
+
 KGEN_INLINE total run_down(tile t, int64_t slot)
 {
     total all = widen(init());
@@ -50,6 +52,10 @@ static void NAMED(blocks)(const kgen_tile *given, int64_t count, const int64_t *
 {
     tile t = open_tile(given);
     char *out[] = {OUTPUTS(GIVEN_DATA)};
+    if (IS_SHORT)
+        t.length = t.count = SHORT_B;
+    if (IS_SHORT && run_short_blocks(t, count, steps, out))
+        return;
     const int group = t.length <= LONGEST_BAND ? (int)(LANES / t.slots) : 1;
     int64_t block = kgen_is_tiny_block(t.length, t.slots, LANES) ? fold_within_vectors(&t, count, steps, out) : 0;
     for (; group > 1 && block + group <= count; block += group, t = skip_blocks(t, group, steps)) {

@@ -1,6 +1,8 @@
 // Scans whole (B, C) blocks: each down a vector of its columns at a time, or several within one vector.
 #pragma once
 
+#include "short.h"
+
 KGEN_INLINE void run_down(tile t, int64_t slot)
 {
     total columns = widen(init());
@@ -32,6 +34,10 @@ KGEN_INLINE void scan_within_vectors(tile t, int64_t count)
 static void NAMED(blocks)(const kgen_tile *given, int64_t count, const int64_t *steps)
 {
     tile t = open_tile(given);
+    if (IS_SHORT)
+        t.length = t.count = SHORT_B;
+    if (IS_SHORT && run_short_blocks(t, count, steps, NULL))
+        return;
     if (t.slots < LANES && t.length * t.slots <= LANES) {
         scan_within_vectors(t, count);
         return;

@@ -1,6 +1,14 @@
 // Reads a tile of the operands in RUNS(X). Its loops count in the order of the visit, which is turned round here.
 #pragma once
 
+// A spec's `shapes` set these, and so does a large call with a short axis.
+#ifndef FIXED_B
+#define FIXED_B 0
+#endif
+#ifndef FIXED_C
+#define FIXED_C 0
+#endif
+
 // A kgen_tile that can live in registers.
 typedef struct {
     kgen_run run[KGEN_COUNT(RUNS)];
