@@ -114,7 +114,10 @@ def _run_step(recorder: Recorder, step: Bound, extents: Extents, memory: dict[Bu
             memory[buffer] = recorder.call(Empty(dtype, shape))
     operands = viewed(step.inputs + step.outputs)
     layouts = [(x.now.dtype, None if any_shape else shape) for x, shape in zip(operands, step.shapes, strict=True)]
-    recorder.call(launcher(recorder.name, recorder.library, step.kernel, step.along, tuple(layouts)), *operands)
+    build = step.wanted[1]
+    if step.kernel.kind == "map":
+        build = variants.interleaved([x.now for x in operands[: len(step.inputs)]], operands[len(step.inputs)].now)
+    recorder.call(launcher(recorder.name, recorder.library, step.kernel, step.along, tuple(layouts), build), *operands)
     for buffer in step.last_read:
         del memory[buffer]
 
@@ -141,11 +144,15 @@ def _viewed(recorder: Recorder, view: View, array: Value) -> Value:
 
 @lru_cache(256)
 def launcher(
-    name: str, library: Library, kernel: Kernel, along: Along | None, given: Sequence[tuple[np.dtype, Extents | None]]
+    name: str,
+    library: Library,
+    kernel: Kernel,
+    along: Along | None,
+    given: Sequence[tuple[np.dtype, Extents | None]],
+    build: variants.Build,
 ) -> Launch:
     program, layouts = library.program(kernel), [Layout(*each) for each in given]
     count = len(program.inputs)
-    build = variants.likely(kernel, [shape for _, shape in given[:count]], along)
     taken = zip(layouts[:count], program.inputs.values(), strict=True)
     binding = library.bind(kernel, taken, zip(layouts[count:], program.outputs.values(), strict=True), along, build)
     return Launch(name, library, (kernel, build), binding, count, along.size if along else 0)

@@ -9,6 +9,8 @@ from enum import IntFlag
 from itertools import zip_longest
 from typing import NamedTuple
 
+import numpy as np
+
 from kgen import tuning
 from kgen.schedule.buffers import Along
 from kgen.schedule.kernels import Kernel
@@ -53,3 +55,16 @@ def likely(kernel: Kernel, shapes: Sequence[Sequence[int] | None], along: Along 
         is_short_scan = kernel.spec.family == "scan" and length <= tuning.LONG_SCAN
         return Build(Layouts.ROWS | Layouts.PERIODIC_BLOCKS * is_short_scan)
     return Build()
+
+
+def interleaved(inputs: Sequence[np.ndarray], out: np.ndarray) -> Build:
+    """For a large map along whose rows some inputs have every second, third or fourth element."""
+    last = max((axis for axis in range(-out.ndim, 0) if out.shape[axis] > 1), default=0)
+    if out.size < tuning.WORTH_SPECIALISING or out.strides[last] != out.itemsize or out.shape[last] < tuning.LONG_ROW:
+        return Build()
+    steps = [x.strides[last] / x.itemsize if x.ndim >= -last and x.shape[last] > 1 else 0 for x in inputs]
+    spacing = max(steps)
+    if spacing not in (2, 3, 4) or not {*steps} <= {0, 1, spacing}:
+        return Build()
+    chosen = sum(1 << k for k, step in enumerate(steps) if step == spacing)
+    return Build(constants=(("INTERLEAVED", chosen), ("SPACING", int(spacing))))

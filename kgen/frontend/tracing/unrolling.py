@@ -1,10 +1,12 @@
-"""Unrolls a reduction along a short axis of an outer product, such as the coordinates of all pairs of points.
+"""Unrolls a reduction along short axes: the coordinates of all pairs of points, or the windows of a pooling.
 
-Its result would be far larger than its operands. As an expression, it joins the fold or the map around it.
+As an expression, it joins the fold or the map around it.
 """
 
+import itertools
+import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from kgen import tuning
 from kgen.ir import sections
@@ -12,8 +14,11 @@ from kgen.ir.dtypes import INT64
 from kgen.ir.scalar import Function
 from kgen.ir.symbols import Dims
 from kgen.ir.tensor import Fold, Tensor, walk
+from kgen.schedule.buffers import extents_of
 
 _POINTWISE = ("map", "primitive", "cast", "bitcast", "broadcast")
+
+Take = Callable[[Tensor, int, int], Tensor]
 
 
 class Unrolling:
@@ -27,32 +32,39 @@ class Unrolling:
         for old in walk(roots):
             args = tuple([self.new[arg] for arg in old.args])
             x = old if args == old.args else _like(old, args, old.dims)
-            if _is_reduction(x) and _is_worth_unrolling(x):
-                self._unrolled.add(x := self._as_expression(x))
+            if _is_reduction(x) and _is_of_outer_product(x):
+                self._unrolled.add(x := self._as_expression(x, self._plane))
+            elif _is_reduction(x) and _is_pooling(x):
+                x = self._as_expression(x, _slice)
             elif _is_reduction(x) and not self._unrolled.isdisjoint(args):
                 x = self._around(x)
             elif x.op in (*_POINTWISE, "view") and not self._unrolled.isdisjoint(args):
                 self._unrolled.add(x)
             self.new[old] = x
 
-    def _as_expression(self, x: Tensor) -> Tensor:
+    def _as_expression(self, x: Tensor, take: Take) -> Tensor:
         from kgen.gradients import terms
         from kgen.spec import derivatives
 
         (op, key), symbols = x.attribute, x.symbols
-        (axis,), functions = op.axes, derivatives.of_fold(op.program, op.raw)
-        count = terms.constant(symbols, extent := symbols.fix(op.dims)[axis], INT64)
+        axes, functions = sorted(op.axes), derivatives.of_fold(op.program, op.raw)
+        extents = symbols.fix(tuple([op.dims[axis] for axis in axes]))
+        count = terms.constant(symbols, math.prod(extents), INT64)
 
         def of(function: Function, **leaves: dict[str, Tensor]) -> dict[str, Tensor]:
             fields = {f"{side}.{name}": y for side, state in leaves.items() for name, y in state.items()}
             return terms.expanded(symbols, function, {**given, **fields, "count": count})
 
         given: dict[str, Tensor] = {}
+        needs_init = op.program.sequential or op.program.float_sums  # a sum of -0.0 is 0.0
         state = of(op.program.init(op.program.state))
-        for k in range(extent):
-            given = {name: self._column(arg, axis, k) for name, arg in zip(op.program.inputs, x.args, strict=True)}
-            given["index"] = terms.constant(symbols, k, INT64)
-            state = of(functions.apply, a=state, b=of(functions.read))
+        for number, place in enumerate(itertools.product(*map(range, extents))):
+            given = dict(zip(op.program.inputs, x.args, strict=True))
+            for axis, k in zip(axes, place, strict=True):
+                given = {name: self._column(arg, axis, k, take) for name, arg in given.items()}
+            given["index"] = terms.constant(symbols, number, INT64)
+            read = of(functions.read)
+            state = of(functions.apply, a=state, b=read) if number or needs_init else read
         result = of(functions.write, a=state)[key].cast(x.dtype).broadcast_to(x.dims).copied()
         result.line = x.line
         return result
@@ -64,7 +76,10 @@ class Unrolling:
         last = max(axis for axis in range(-len(shape), 0) if shape[axis] != 1)
         if last not in op.axes and shape[last] <= tuning.LONGEST_UNROLLED:
             narrower = op._replace(dims=_without(op.dims, last))
-            parts = [_fold(x, narrower, [self._column(arg, last, k) for arg in x.args]) for k in range(shape[last])]
+            parts = [
+                _fold(x, narrower, [self._column(arg, last, k, self._plane) for arg in x.args])
+                for k in range(shape[last])
+            ]
             return Tensor(symbols, "concatenate", tuple(parts), x.dtype, x.dims, len(shape) + last)
         if op.axes != {last} or shape[last] >= tuning.LONG_AXIS:
             return x
@@ -72,15 +87,15 @@ class Unrolling:
         turned = op._replace(dims=tuple([op.dims[axis] for axis in order]), axes=frozenset([-len(shape)]))
         return _turned_back(_fold(x, turned, [arg.broadcast_to(op.dims).arranged(order) for arg in x.args]), order)
 
-    def _column(self, x: Tensor, axis: int, k: int) -> Tensor:
-        """Element k of that axis, which is counted from the end and stays."""
+    def _column(self, x: Tensor, axis: int, k: int, take: Take) -> Tensor:
+        """Element k of that axis, which is counted from the end and stays. `take` gives that of what is not pointwise."""
 
         def is_done(y: Tensor) -> bool:
             return not _has(y.dims, axis) or (y, axis, k) in self._columns
 
         def is_end(y: Tensor) -> bool:
             if y.op not in _POINTWISE and not is_done(y):
-                self._columns[y, axis, k] = self._plane(y, axis, k)
+                self._columns[y, axis, k] = take(y, axis, k)
             return is_done(y)
 
         for y in walk([x], is_end):
@@ -102,19 +117,46 @@ def _is_reduction(x: Tensor) -> bool:
     return all(y.op != "index" for y in walk(x.args, lambda y: y.op == "fold")) and 0 not in x.symbols.shape(op.dims)
 
 
-def _is_worth_unrolling(x: Tensor) -> bool:
-    """Extents are guarded only where the graph has the right form."""
-    op, symbols = x.attribute[0], x.symbols
-    long = [axis for axis in range(-len(op.dims), 0) if op.dims[axis] is not None]
-    dtypes = (*op.program.inputs.values(), *op.program.state.values(), x.dtype)
-    if len(long) < 3 or op.axes != {long[-1]} or any(dtype.is_storage for dtype in dtypes):
+def _is_of_outer_product(x: Tensor) -> bool:
+    """Its result would be far larger than its operands. Extents are guarded only where the graph has the right form."""
+    op, long = x.attribute[0], _long_axes(x)
+    if len(long) < 3 or op.axes != {long[-1]} or _has_storage_floats(x):
         return False
     inner = [x, *walk(x.args, lambda y: y.op not in _POINTWISE)]
     sources = [arg for y in inner for arg in y.args if arg.op not in _POINTWISE]
     if any(all(_has(y.dims, axis) for axis in long[:-1]) for y in sources):
         return False
-    is_short = symbols.expects(operator.le, op.dims[long[-1]], symbols.constant(tuning.LONGEST_UNROLLED))
+    return _is_short_and_large(x, tuning.LONGEST_UNROLLED)
+
+
+def _is_pooling(x: Tensor) -> bool:
+    """Its last axis is folded, and another with one between them that is not."""
+    op, long = x.attribute[0], _long_axes(x)
+    if len(long) < 3 or [axis in op.axes for axis in long[-3:]] != [True, False, True] or _has_storage_floats(x):
+        return False
+    return _is_short_and_large(x, tuning.LARGEST_POOL)
+
+
+def _long_axes(x: Tensor) -> list[int]:
+    return list(extents_of(x.attribute[0].dims))
+
+
+def _has_storage_floats(x: Tensor) -> bool:
+    program = x.attribute[0].program
+    return any(dtype.is_storage for dtype in (*program.inputs.values(), *program.state.values(), x.dtype))
+
+
+def _is_short_and_large(x: Tensor, most: int) -> bool:
+    op, symbols = x.attribute[0], x.symbols
+    folded = symbols.size(tuple([op.dims[axis] for axis in op.axes]))
+    is_short = symbols.expects(operator.le, folded, symbols.constant(most))
     return is_short and symbols.expects(operator.ge, symbols.size(x.dims), symbols.constant(tuning.WORTH_SPECIALISING))
+
+
+def _slice(x: Tensor, axis: int, k: int) -> Tensor:
+    places = range(-len(x.dims), 0)
+    shape = [1 if own == axis else n for own, n in zip(places, x.symbols.fix(x.dims), strict=True)]
+    return x.sliced(sections.box([k * (own == axis) for own in places], tuple(shape)))
 
 
 def _has(dims: Dims, axis: int) -> bool:

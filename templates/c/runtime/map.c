@@ -7,7 +7,7 @@ typedef struct {
     kgen_tiling tiling;
     kgen_group rows, along;
     kgen_steps steps;  // the least that covers the tiles
-    bool streams;
+    bool streams, is_interleaved;
     char *scratch;
 } map_call;
 
@@ -22,7 +22,9 @@ static void run_tile(void *context, int64_t task, int worker)
     kgen_find_piece(&call->rows, row_piece, &rows);
     kgen_find_piece(&call->along, task - row_piece * call->along.pieces, &along);
     kgen_fetch(&call->tiling, scratch, &rows, &along, run);
-    if (call->steps == KGEN_ANY_STEP) {
+    if (call->is_interleaved) {
+        kernel->interleaved.run(run, rows.size, along.size);
+    } else if (call->steps == KGEN_ANY_STEP) {
         for (int64_t row = 0; row < rows.size; row++) {
             kernel->strided(run, along.size);
             for (int k = 0; k < call->tiling.operands; k++)
@@ -52,6 +54,19 @@ static void cut_tiles(map_call *call, int64_t elements, int64_t row_length)
     kgen_cut(&call->rows, kgen_max(1, elements / call->along.largest), 4);
 }
 
+static bool suits_interleaved(const map_call *call)
+{
+    const kgen_map_kernel *kernel = call->kernel;
+    const kgen_axis *row = kgen_last_axis(&call->rows);
+    bool suits = kernel->interleaved.run && row->extent >= kernel->signature.lanes;
+    for (int k = 0; suits && k < call->tiling.operands; k++) {
+        const int64_t size = kernel->signature.itemsize[k], step = row->stride[k];
+        suits = kernel->interleaved.inputs >> k & 1 ? step == kernel->interleaved.spacing * size : step == size || !step;
+        suits &= kgen_is_plain(call->tiling.arrays[k].format);
+    }
+    return suits;
+}
+
 static void plan_tiles(map_call *call)
 {
     const kgen_signature *signature = &call->kernel->signature;
@@ -68,7 +83,9 @@ static void plan_tiles(map_call *call)
         }
         short_rows &= 2 * with_gaps <= tiling->operands;
     }
-    const int across = short_rows ? -1 : transposed_axis(all, signature);
+    call->is_interleaved = suits_interleaved(call);
+    short_rows &= !call->is_interleaved;
+    const int across = short_rows || call->is_interleaved ? -1 : transposed_axis(all, signature);
     if (across >= 0)
         kgen_move_axis(all, across, last - 1);
     call->along = kgen_split(all, short_rows ? 0 : last);
@@ -83,7 +100,8 @@ static void plan_tiles(map_call *call)
         kgen_plan_access(tiling, KGEN_OR_SCALAR, 0);
     } else {
         cut_tiles(call, direct, direct);
-        if (kgen_plan_access(tiling, KGEN_ANY_STEP, 0)) {
+        if (kgen_plan_access(tiling, KGEN_ANY_STEP, call->is_interleaved * signature->lanes)) {
+            call->is_interleaved = false;
             cut_tiles(call, staged, staged);
             kgen_plan_access(tiling, KGEN_OR_SCALAR, 0);
         }
@@ -166,7 +184,7 @@ static kgen_status run_tiles(const kgen_map_kernel *kernel, const kgen_array *ar
         return KGEN_NOT_BUILT;
     if (!alone && kgen_lacks_transposer(&call.tiling))
         return KGEN_NO_TRANSPOSER;
-    call.streams = !alone && should_stream(&call);
+    call.streams = !alone && !call.is_interleaved && should_stream(&call);
 
     const int64_t tasks = call.rows.pieces * call.along.pieces;
     const int threads = alone ? 1 : kgen_plan_threads(&call.tiling, tasks, workspace);

@@ -49,6 +49,12 @@ typedef struct {
     kgen_map_fn *strided;     // any steps
     // Rows that suit `scalar`. With `streams` it may write the first output past the caches.
     void (*broadcast)(const kgen_run *run, int64_t rows, int64_t n, bool streams);
+    // Optional, for rows that fill a vector and suit `scalar` but for some inputs, whose step is `spacing` elements.
+    struct {
+        void (*run)(const kgen_run *run, int64_t rows, int64_t n);
+        uint32_t inputs;  // a bit for each
+        int spacing;
+    } interleaved;
 } kgen_map_kernel;
 
 // ---- reduce, scan and row ----

@@ -42,6 +42,7 @@ enum {
     TRANSPOSED_ROWS = 64,
     STREAMED_ROW_BYTES = 4096,
     SHORT_ROW_VECTORS = 8,  // rows below this are joined into longer runs
+    FEW_VECTORS = 16,       // of a row, up to which it has a plainer loop
     STRIDED_CHUNK = 128,    // elements that the strided variant takes through its buffers
     WORTH_A_TABLE = 1024,   // elements, from which filling a table of bytes pays
     SLAB_BYTES = 32 << 10,  // of a stencil in place, which waits in a buffer

@@ -80,6 +80,15 @@ KGEN_INLINE void map_row(const kgen_run *run, const numbers *held, int64_t n, bo
     OUTPUTS(STORE_ENDS)
 }
 
+// A row of a few vectors has no time for aligning, and the next row is not worth asking for.
+KGEN_INLINE void map_short_row(const kgen_run *run, const numbers *held, int64_t n)
+{
+    const results last = compute_at(run, held, n - LANES);
+    for (int64_t i = 0; i < n - LANES; i += LANES)
+        store_at(run, i, compute_at(run, held, i));
+    store_at(run, n - LANES, last);
+}
+
 static void NAMED(broadcast)(const kgen_run *run, int64_t rows, int64_t n, bool streams)
 {
     const kgen_run top[] = {OPERANDS(COPIED)};  // a store cannot change these
@@ -97,6 +106,11 @@ static void NAMED(broadcast)(const kgen_run *run, int64_t rows, int64_t n, bool 
         return;
     }
 #endif
+    if (!OP(IS_COSTLY) && n >= LANES && n <= FEW_VECTORS * LANES) {
+        for (int64_t row = 0; row < rows; row++)
+            map_short_row((kgen_run[]){ARRAYS(SPREAD) OUTPUTS(FROM_ROW)}, &held, n);
+        return;
+    }
     for (int64_t row = 0; row < rows; row++) {
         if (n < LANES) {
             NAMED(strided)((kgen_run[]){OPERANDS(FROM_ROW)}, n);
@@ -134,4 +148,5 @@ const kgen_map_kernel NAMED(kernel) = {
     .scalar = NAMED(scalar),
     .strided = NAMED(strided),
     .broadcast = NAMED(broadcast),
+    OPTIONAL_VARIANTS
 };

@@ -24,6 +24,12 @@ KGEN_INLINE results compute_at(const kgen_run *run, const numbers *held, int64_t
     return compute(KGEN_ARGUMENTS(ARRAYS(LOAD) NUMBERS(NUMBER)));
 }
 
+KGEN_INLINE void store_at(const kgen_run *run, int64_t i, results r)
+{
+#define STORE_AT(name, k, size, memory, lane) store_##memory(run[k].data + i * size, r.name);
+    OUTPUTS(STORE_AT)
+}
+
 // One row of each operand, for `run[OPERAND_COUNT]`.
 #define COPIED(name, k, ...) [k] = run[k],
 #define SPREAD(name, k, size, ...) [k] = kgen_spread(kgen_from_row(top[k], row), &vectors[k], size),
@@ -46,3 +52,10 @@ static void NAMED(strided)(const kgen_run *run, int64_t n)
         OUTPUTS(SCATTER)
     }
 }
+
+#ifdef INTERLEAVED
+#include "interleaved.h"
+#define OPTIONAL_VARIANTS .interleaved = {NAMED(interleaved), INTERLEAVED, SPACING}
+#else
+#define OPTIONAL_VARIANTS
+#endif

@@ -3,12 +3,6 @@
 
 #include "pointwise.h"
 
-KGEN_INLINE void store_at(const kgen_run *run, int64_t i, results r)
-{
-#define STORE(name, k, size, memory, lane) store_##memory(run[k].data + i * size, r.name);
-    OUTPUTS(STORE)
-}
-
 // Computes a row of at least LANES elements. The first and the last vector overlap their neighbours, so that the
 // others are aligned. Each is stored after the next has been read, in case an output is an input.
 KGEN_INLINE void map_row(const kgen_run *run, const numbers *held, int64_t n)
@@ -53,4 +47,5 @@ const kgen_map_kernel NAMED(kernel) = {
     .scalar = NAMED(contiguous),
     .strided = NAMED(strided),
     .broadcast = NAMED(broadcast),
+    OPTIONAL_VARIANTS
 };

@@ -1,0 +1,60 @@
+// A map's variant for channels that lie interleaved. The inputs with a bit in INTERLEAVED have a step of SPACING elements.
+#pragma once
+
+#include "../transpose.h"
+
+// Takes `taken` bytes of such elements out of each 16-byte part's span, with a shuffle for each 16 bytes of that. The
+// last load steps back, so that it ends with the last element.
+#define SHUFFLED(type, load)                                                    \
+    type all = {0}, found, picks = {0};                                         \
+    KGEN_UNROLL for (int start = 0; start < span; start += 16) {                \
+        const int at = start < span - 16 ? start : span - 16;                   \
+        KGEN_UNROLL for (int b = 0; b < (int)sizeof picks; b++) {               \
+            const int place = b % 16 / size * size * SPACING + b % size;        \
+            picks[b] = place >= start && place < at + 16 ? place - at : 0x80;   \
+        }                                                                       \
+        __asm__("vpshufb %2, %1, %0" : "=v"(found) : "v"(load), "v"(picks));    \
+        all |= found;                                                           \
+    }                                                                           \
+    return memcpy(to, &all, bytes)
+
+// Puts a vector of them side by side in `to`.
+KGEN_INLINE const void *deinterleave(void *to, const char *from, int size)
+{
+    const int bytes = LANES * size;
+#if KGEN_AVX
+    typedef uint8_t part __attribute__((vector_size(16), aligned(1), may_alias));
+    const int span = ((bytes < 16 ? bytes : 16) - size) * SPACING + size;
+    if (bytes == KGEN_VECTOR_BYTES) {
+        SHUFFLED(kgen_parts, kgen_load_parts(from + at, 16 * SPACING));
+    } else if (bytes <= 16 && span >= 16) {
+        SHUFFLED(part, *(const part *)(from + at));
+    }
+#endif
+    KGEN_UNROLL for (int b = 0; b < bytes; b += size)
+        memcpy((char *)to + b, from + b * SPACING, size);
+    return to;
+}
+
+KGEN_INLINE results compute_interleaved(const kgen_run *run, const numbers *held, int64_t i)
+{
+#define LOAD_ANY(name, k, size, memory, lane)                                                               \
+    , load_##memory(INTERLEAVED >> k & 1 ? deinterleave(&taken[k], run[k].data + i * SPACING * size, size) \
+                                         : kgen_at(run[k], i))
+    kgen_words taken[LEAD];
+    return compute(KGEN_ARGUMENTS(ARRAYS(LOAD_ANY) NUMBERS(NUMBER)));
+}
+
+static void NAMED(interleaved)(const kgen_run *run, int64_t rows, int64_t n)
+{
+    const kgen_run top[] = {OPERANDS(COPIED)};
+    kgen_words vectors[LEAD];
+    const numbers held = load_numbers(top, vectors);
+    for (int64_t row = 0; row < rows; row++) {
+        const kgen_run runs[] = {ARRAYS(SPREAD) OUTPUTS(FROM_ROW)};
+        const results last = compute_interleaved(runs, &held, n - LANES);  // first, in case an output is an input
+        for (int64_t i = 0; i < n - LANES; i += LANES)
+            store_at(runs, i, compute_interleaved(runs, &held, i));
+        store_at(runs, n - LANES, last);
+    }
+}
