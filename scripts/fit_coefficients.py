@@ -163,7 +163,6 @@ def constants(precision: Precision) -> dict[str, Real]:
         "exp_lowest": -112 if single else -760,
         "exp_highest": 89.625 if single else 710.625,  # where even exp(x) / 2 has overflowed
         "sinh_switch": 1,
-        "tanh_switch": 0.625,
         "erf_limit": 4 if single else 6,  # where erf has rounded to 1
         "erfinv_switch": 5,
         "erfinv_tail_middle": 0.53125,
@@ -191,7 +190,7 @@ def fits(precision: Precision) -> Iterator[Fit]:
         lambda z: 2 * (mp.atanh(mp.sqrt(z)) / mp.sqrt(z) - 1) / z, lambda z: z / 2,
     )  # fmt: skip
     yield odd("sinh", mp.sinh, c["sinh_switch"], degree(2, 6))
-    yield odd("tanh", mp.tanh, c["tanh_switch"], degree(4, 10))
+    yield odd("tanh", mp.tanh, reach / 2, degree(2, 6))
     yield odd("asin", mp.asin, mp.mpf(0.5), degree(4, 11))
     yield odd("atan", mp.atan, mp.mpf(1), degree(7, 19))
     yield Fit(

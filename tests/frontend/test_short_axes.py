@@ -1,4 +1,4 @@
-"""A reduction along a short axis of an outer product becomes an expression, and gives what it would as a kernel."""
+"""A reduction along short axes of an outer product or a pooling becomes an expression, and gives what it would as a kernel."""
 
 import tracemalloc
 
@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 import kgen
-from kgen import ops
-from kgen.frontend.tracing import unrolling
+from kgen import ops, tuning
 from kgen.spec import catalog
 from kgen.spec.model import Reduce
 
@@ -16,7 +15,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 @pytest.fixture
 def at_any_size(monkeypatch):
-    monkeypatch.setattr(unrolling, "LARGE", 0)
+    monkeypatch.setattr(tuning, "WORTH_SPECIALISING", 0)
 
 
 def points(*shape, dtype="float64"):
@@ -80,6 +79,31 @@ def test_each_reduction(at_any_size, dtype):
         assert {x.kernel.kind for x in kgen.explain(fused, p, q).launched} == {"map"}
 
 
+def pooled(x, side):
+    windows = x.reshape(len(x), x.shape[1] // side, side, x.shape[2] // side, side)
+    return windows.max((2, 4)), np.maximum(windows - 1, 0).mean((4, 2), keepdims=True) * 2, windows.sum((0, 2, 4))
+
+
+@pytest.mark.parametrize(
+    ("side", "dtype"),
+    [(2, "float32"), *(pytest.param(*case, marks=pytest.mark.exhaustive) for case in ((3, "uint8"), (4, "float64")))],
+)
+def test_pooling(at_any_size, fuse, side, dtype):
+    x, fused = points(3, 12, 204, dtype=dtype), fuse(pooled)
+    x[0, :side, :side] = np.nan if dtype == "float32" else 0
+    for given in (x, x[:, ::-1, 12:], x.transpose(0, 2, 1)):
+        for actual, expected in zip(fused(given, side), pooled(given, side), strict=True):
+            np.testing.assert_allclose(actual, expected, 1e-6, strict=True)
+
+
+def test_only_a_large_pooling_is_a_map():
+    def kinds(*shape):
+        found = kgen.explain(lambda x: pooled(x, 2)[0], np.zeros(shape, "f4"))
+        return [x.kernel.kind for x in found.launched]
+
+    assert (kinds(2, 30, 30), kinds(2, 1200, 1200)) == (["fold"], ["map"])
+
+
 def test_interleaved_bytes_become_planes(fuse):
     for channels in (2, 3, 5):
         frame = points(150, 333, channels, dtype="int8")
@@ -91,7 +115,7 @@ def test_interleaved_bytes_become_planes(fuse):
 def test_a_gradient(monkeypatch):
     p, q, found = points(40, 3), points(50, 3), []
     for least in (0, 1 << 30):
-        monkeypatch.setattr(unrolling, "LARGE", least)
+        monkeypatch.setattr(tuning, "WORTH_SPECIALISING", least)
         found.append(kgen.grad(lambda p, q: np.sqrt(((p[:, None] - q) ** 2).sum(-1) + 1).sum())(p, q))
     np.testing.assert_allclose(*found, 1e-12)
 

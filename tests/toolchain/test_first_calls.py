@@ -26,7 +26,7 @@ def calls(tmp_path):
         program = START + "".join(f"show({expression})\n" for expression in expressions)
         done = python("-c", program, KGEN_CACHE_DIR=tmp_path, KGEN_LOG=1)
         assert done.returncode == 0, done.stderr
-        built = [sorted(re.findall(r"built (\w+)-", part)) for part in done.stderr.split("--\n")]
+        built = [sorted(re.findall(r"built (?!transposer)(\w+)-", part)) for part in done.stderr.split("--\n")]
         return done.stdout.split(), built[:-1]
 
     return run

@@ -18,7 +18,7 @@ from kgen.toolchain import compiler, isa
 
 pytestmark = pytest.mark.toolchains
 
-SKELETON_TESTS = ["axis", "indexing", "user_specs", "fuzz", "fuse"]
+SKELETON_TESTS = ["axis", "constants", "indexing", "user_specs", "fuzz", "fuse"]
 KERNEL_TESTS = ["elemwise", "hard_cases", "accuracy", "quantized", *SKELETON_TESTS]
 
 
@@ -47,6 +47,11 @@ def test_avx512_kernels_compile_whatever_this_cpu_has(generated_ops, pytestconfi
         [path] for path in {*chosen, *(path for path in kernels if path.stem in ("sum_float32", "cumsum_float32"))}
     ]
     chosen += [[sources / "runtime/transposer.c", f"-DKGEN_ELEMENT_BYTES={size}"] for size in (1, 2, 4, 8)]
+    constants = {
+        "-DFIXED_B=13 -DKGEN_LAYOUTS=4": ("argmax_int8", "cumsum_float32"),
+        "-DINTERLEAVED=1 -DSPACING=3": ("add_int8", "add_float16", "lt_float64"),
+    }
+    chosen += [[path, *own.split()] for own, names in constants.items() for path in kernels if path.stem in names]
 
     def errors(arguments):
         return subprocess.run([command, *flags, *arguments], capture_output=True, text=True).stderr

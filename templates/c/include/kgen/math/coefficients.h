@@ -15,7 +15,6 @@ static const float smallest_normal_f32 = 1.1754944e-38f;
 static const float exp_lowest_f32 = -112.0f;
 static const float exp_highest_f32 = 89.625f;
 static const float sinh_switch_f32 = 1.0f;
-static const float tanh_switch_f32 = 0.625f;
 static const float erf_limit_f32 = 4.0f;
 static const float erfinv_switch_f32 = 5.0f;
 static const float erfinv_tail_middle_f32 = 0.53125f;
@@ -39,9 +38,9 @@ static const float sinh_terms_f32[] = {
     0.0002037334f, 0.008330271f, 0.16666716f,
 };
 
-// tanh(x) = x + x^3 P(x^2); error 4.5e-09
+// tanh(x) = x + x^3 P(x^2); error 1.6e-10
 static const float tanh_terms_f32[] = {
-    -0.0056923022f, 0.020628171f, -0.053736515f, 0.13331406f, -0.3333328f,
+    -0.052715298f, 0.13331142f, -0.33333322f,
 };
 
 // asin(x) = x + x^3 P(x^2); error 4.9e-09
@@ -117,7 +116,6 @@ static const double smallest_normal_f64 = 2.2250738585072014e-308;
 static const double exp_lowest_f64 = -760.0;
 static const double exp_highest_f64 = 710.625;
 static const double sinh_switch_f64 = 1.0;
-static const double tanh_switch_f64 = 0.625;
 static const double erf_limit_f64 = 6.0;
 static const double erfinv_switch_f64 = 5.0;
 static const double erfinv_tail_middle_f64 = 0.53125;
@@ -150,12 +148,11 @@ static const double sinh_terms_f64[] = {
     0.16666666666666669,
 };
 
-// tanh(x) = x + x^3 P(x^2); error 1.0e-17
+// tanh(x) = x + x^3 P(x^2); error 1.4e-20
 static const double tanh_terms_f64[] = {
-    -1.6069463979989078e-05, 7.713800994904446e-05, -0.0002285586121926817,
-    0.0005863137647467585, -0.001454958027716103, 0.0035919890074858143,
-    -0.00886322098189502, 0.021869487574500183, -0.05396825393119738,
-    0.13333333333261937, -0.33333333333332854,
+    -0.0013886716005512868, 0.003588989830532668, -0.008863159804377048,
+    0.02186948754371667, -0.05396825396146375, 0.13333333333331246,
+    -0.3333333333333333,
 };
 
 // asin(x) = x + x^3 P(x^2); error 1.5e-17
