@@ -43,7 +43,6 @@ MOST_LOADS = 24  # of one expression; a kernel needs room for outputs too
 MOST_NODES = 400  # of the tensor graph, in one expression; compile time grows faster than a kernel does
 WORTH_HOLDING = 2  # single numbers; one alone slows a loop too little to get a kernel of its own
 COSTLY = 16  # such a loop outlasts its loads, and a map's is not worth a copy for each layout
-CHEAP_WRITE = 12  # a row's last step that costs no more is nearly free beside the next row's costly pass
 WORTH_A_TABLE = 64  # the cost for a full vector of bytes, from which a table is quicker
 
 # ---- Short axes ----

@@ -20,7 +20,7 @@ _KEYWORDS = """alignas alignof and_eq asm auto bitand bitor bool break case catc
 _IN_TEMPLATES = """a absolute add b buffer call compute convert count done erfcinv fabs first floor_divide i last load
     map_row modulo multiply n negate normcdf out part places pow power r read result results row rows run s shift_left
     shift_right state store streamed streams subtract t total vectors wide write column k known slot tile batch given
-    inputs passes ahead aligned ends top write_previous pipelines before coming next unused binary_log decimal_log
+    inputs passes ahead aligned ends top before coming next unused binary_log decimal_log
     binary_exp hypotenuse cube_root float_power positions bit_view entries lanes"""
 _TAKEN = {*_KEYWORDS.split(), *_IN_TEMPLATES.split(), *FUNCTIONS}
 _TAKEN |= {f"{name}f" for name in ("fabs", "normcdf", "pow", *FUNCTIONS)}

@@ -79,15 +79,6 @@ class FoldProgram(TypedFold):
     def sequential(self) -> bool:
         return self.verdict.sequential
 
-    @property
-    def square_sums(self) -> list[str]:
-        """Those to which a kernel may add squares without rounding them first.
-
-        Other products can overflow with both signs, which must give NaN.
-        """
-        terms = {name: self.read.results[name] for name in self.float_sums if self.commutative}
-        return [name for name, term in terms.items() if term.op == "*" and term.args[0] is term.args[1]]
-
     @cached_property
     def is_float_sum(self) -> bool:
         """Whether all that `apply` rounds is sums, each of which only its own field depends on."""

@@ -21,9 +21,7 @@ def _function() -> Any:
     unit = compiler.Unit(["runtime/pool.c", "roof.c"])
     texts = compiler.with_headers(unit.paths, lambda path: text if path == "roof.c" else sources.read_installed(path))
     return (
-        native.Binary("roof", texts, unit)
-        .load()
-        .symbol("roof", "void(*)(intptr_t, intptr_t, int64_t, int, int, int)")
+        native.Binary("roof", texts, unit).load().symbol("roof", "void(*)(intptr_t, intptr_t, int64_t, int, int, int)")
     )
 
 

@@ -71,13 +71,11 @@ def describe(
     widens = any(field.lane != field.carried for field in fields)
     reads_index = read.uses("index") or write.uses("index")
     appends = bodies["append"] != bodies["apply"]
-    adds_squares = program.square_sums and commutative and not (is_scan or reads_index)
     return {
         **bodies,
         "append": appends and bodies["append"],
         "beats": choice and bodies["beats"],
         "apply_wide": widens and bodies["apply_wide"],
-        "add_squares": adds_squares and print_function(_adding_squares(program)),
         "headers": sorted({header for body in bodies.values() for header in body.headers}),
         "widest": widest,
         "fields": fields,
@@ -94,7 +92,6 @@ def describe(
             "SHORTENS_POSITIONS": short,
             "APPENDS": appends,
             "CHOOSES": choice,
-            "ADDS_SQUARES": adds_squares,
             "FOLDS_IN_BLOCKS": in_blocks,
             "WIDENS": widens,
             "HALVES": any(body.widest > widest for body in outer),
@@ -133,16 +130,6 @@ def _choice(append: Function) -> Function | None:
             return None
         conditions.add(node.args[0])
     return Function({"take": conditions.pop()}, {}) if len(conditions) == 1 else None
-
-
-def _adding_squares(program: FoldProgram) -> Function:
-    """`apply` to `a` and what is read, with a multiply-add for each sum of squares."""
-    graph, terms, apply = program.graph, program.read.results, program.apply(program.state).results
-    replacements = {graph.input(f"b.{name}", term.dtype): term for name, term in terms.items()}
-    for name in program.square_sums:
-        so_far = graph.input(f"a.{name}", terms[name].dtype)
-        replacements[apply[name]] = graph.node("mad", (*terms[name].args, so_far), so_far.dtype)
-    return graph.replaced(apply, replacements)
 
 
 def _from_init(program: FoldProgram, write: Function, state: State) -> Function:

@@ -32,24 +32,19 @@ def describe(kernel: Kernel, program: RowProgram, inputs: list[Operand], outputs
     for each, instead in zip(stages.passes, calls[:-1], strict=True):
         values = folds.describe(kernel, each.fold, widest, instead)
         values["read"] = print_function(Function({**each.fold.read.results, **each.kept}, {}), instead=instead)
-        values["add_squares"] = not each.kept and values["add_squares"]
-        flags = values["traits"] | {"ADDS_SQUARES": values["add_squares"], "IS_LAST": each is stages.passes[-1]}
+        flags = values["traits"] | {"IS_LAST": each is stages.passes[-1]}
         lines = [definitions.traits("PASS_TRAITS", flags), folds.listing("FIELDS", values["fields"])]
         values |= {"title": each.title, "kept": [run for run in runs if run.name in each.kept]}
         passes.append(values | {"definitions": "\n".join(lines)})
 
-    kept = runs[len(operands) :]
-    # Beside a costly pass a cheap write is nearly free, and its copies there add little to compile.
-    is_worth_pipelining = stages.write.cost <= tuning.CHEAP_WRITE < stages.passes[-1].fold.read.cost
     flags = {
         "IS_COSTLY": cost >= tuning.COSTLY,
         "BEGINS": own["begin"].results,
         "WRITES_ROWS": own["write"].results,
         "FINISHES": own["finish"].results,
-        "PIPELINES": own["write"].results and is_worth_pipelining and len(runs + kept) <= MAX_OPERANDS,
         "HAS_POSITIONS": any(values["traits"]["READS_INDEX"] for values in passes),
     }
-    lines = definitions.of_kernel(kernel, cost, flags, INPUTS=inputs, OUTPUTS=outputs, KEPT=kept)
+    lines = definitions.of_kernel(kernel, cost, flags, INPUTS=inputs, OUTPUTS=outputs, KEPT=runs[len(operands) :])
     lines += [f"#define PER_SLOT {sum(1 << number for number in program.per_row):#x}u"]
     lines += [definitions.listing("PASSES", range(1, len(passes) + 1))]
     headers = {header for body in own.values() for header in body.headers}

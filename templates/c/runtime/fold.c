@@ -109,24 +109,6 @@ static bool cut_narrow_tiles(kgen_folding *fold, int64_t elements)
     return kgen_plan_overruns(&fold->tiling, lanes);
 }
 
-// Tries a vector for each short row. With little to compute, that beats transposing.
-static bool cut_short_rows(kgen_folding *fold)
-{
-    const kgen_signature *signature = &fold->kernel->signature;
-    const int64_t length = fold->range.size, lanes = signature->lanes;
-    const bool loads_enough = signature->inputs > 1 || 8 * length * signature->itemsize[0] >= 5 * KGEN_VECTOR_BYTES;
-    if (!kgen_is_memory_bound(fold->kernel) || !loads_enough || lanes > 16 || length >= lanes || 2 * length < lanes)
-        return false;
-    fold->by_rows = true;
-    fold->pads = false;
-    fold->variant = fold->kernel->rows;
-    fold->tiling.rows = &fold->slots;
-    fold->tiling.along = &fold->range;
-    kgen_cut(&fold->range, length, INT64_MAX);
-    kgen_cut(&fold->slots, MAX_SLOTS / 2, 64);
-    return kgen_plan_overruns(&fold->tiling, lanes);
-}
-
 static int64_t direct_tile_elements(const kgen_folding *fold)
 {
     const kgen_signature *signature = &fold->kernel->signature;
@@ -146,7 +128,7 @@ static void plan_fold_tiles(kgen_folding *fold)
     if (cut_fixed_tiles(fold, direct))
         return;
 
-    if (range_is_inner ? cut_short_rows(fold) : cut_periodic_tiles(fold, direct) || cut_narrow_tiles(fold, direct))
+    if (!range_is_inner && (cut_periodic_tiles(fold, direct) || cut_narrow_tiles(fold, direct)))
         return;
 
     // Vectors go along the inner axis, unless it is too short for them or must be taken in order.

@@ -31,7 +31,7 @@ static char *scratch_of(const grouping *g, int worker) { return g->scratch + wor
 
 static void share_out(grouping *g, int64_t tasks, int threads, kgen_task_fn *run)
 {
-    kgen_parallel_forwards(tasks, (int)kgen_max(1, kgen_min(threads, tasks)), run, g);
+    kgen_parallel_for(tasks, (int)kgen_max(1, kgen_min(threads, tasks)), run, g);
 }
 
 // How many vectors of a table come before a group.

@@ -6,8 +6,7 @@ typedef struct {
     const kgen_map_kernel *kernel;
     kgen_tiling tiling;
     kgen_group rows, along;
-    kgen_steps steps;  // the least that covers the tiles
-    bool streams, is_interleaved;
+    bool streams, is_strided, is_interleaved;
     char *scratch;
 } map_call;
 
@@ -24,16 +23,14 @@ static void run_tile(void *context, int64_t task, int worker)
     kgen_fetch(&call->tiling, scratch, &rows, &along, run);
     if (call->is_interleaved) {
         kernel->interleaved.run(run, rows.size, along.size);
-    } else if (call->steps == KGEN_ANY_STEP) {
+    } else if (call->is_strided) {
         for (int64_t row = 0; row < rows.size; row++) {
             kernel->strided(run, along.size);
             for (int k = 0; k < call->tiling.operands; k++)
                 run[k].data += run[k].row_step;
         }
-    } else if (rows.size > 1 || call->streams) {
-        kernel->broadcast(run, rows.size, along.size, call->streams);
     } else {
-        (call->steps == KGEN_OR_SCALAR ? kernel->scalar : kernel->contiguous)(run, along.size);
+        kernel->broadcast(run, rows.size, along.size, call->streams);
     }
     kgen_commit(&call->tiling, scratch, &rows, &along);
 }
@@ -108,10 +105,9 @@ static void plan_tiles(map_call *call)
     }
     kgen_plan_scratch(tiling, 0);
 
-    call->steps = KGEN_CONTIGUOUS;
-    for (int k = 0; k < tiling->operands && call->steps != KGEN_ANY_STEP; k++)
-        if (tiling->access[k].step != signature->itemsize[k])
-            call->steps = tiling->access[k].step ? KGEN_ANY_STEP : KGEN_OR_SCALAR;
+    call->is_strided = false;
+    for (int k = 0; k < tiling->operands; k++)
+        call->is_strided |= tiling->access[k].step && tiling->access[k].step != signature->itemsize[k];
 }
 
 // An output that won't stay in the caches is better written past them, unread. That takes aligned
@@ -137,7 +133,6 @@ static bool run_at_once(const kgen_map_kernel *kernel, const kgen_array *arrays)
     const kgen_signature *signature = &kernel->signature;
     const kgen_array *out = &arrays[signature->inputs];
     kgen_run run[KGEN_MAX_OPERANDS];
-    kgen_map_fn *variant = kernel->contiguous;
     int64_t n = 0;
     for (int k = 0; k < signature->inputs + signature->outputs; k++) {
         const kgen_array *array = &arrays[k];
@@ -158,10 +153,9 @@ static bool run_at_once(const kgen_map_kernel *kernel, const kgen_array *arrays)
                 return false;
         }
         run[k] = (kgen_run){array->data, is_number ? 0 : size, 0};
-        variant = is_number ? kernel->scalar : variant;
     }
     if (n)
-        variant(run, n);
+        kernel->contiguous(run, n);
     return true;
 }
 

@@ -17,7 +17,7 @@ enum { MAX_THREADS = 256 };
 // helps with the others'.
 typedef struct {
     _Alignas(64) _Atomic int64_t next;
-    int64_t first, end;
+    int64_t end;
 } share;
 
 static struct {
@@ -33,7 +33,6 @@ static struct {
     _Atomic int64_t inside;
     int64_t jobs;
     int threads;
-    bool backwards;  // through each share, to start on what the job before has left in the thread's own cache
     kgen_task_fn *run;
     void *context;
     uint64_t float_mode;  // the caller's, so that it makes no difference which thread runs a task
@@ -113,9 +112,7 @@ static void work_off(share *mine, int worker)
 {
     for (int64_t left; (left = mine->end - mine->next) > 0;) {
         const int64_t batch = (left + CLAIMS - 1) / CLAIMS, first = atomic_fetch_add(&mine->next, batch);
-        const int64_t count = kgen_min(batch, mine->end - first);
-        const int64_t start = pool.backwards ? mine->first + mine->end - first - count : first;
-        for (int64_t task = start; task < start + count; task++)
+        for (int64_t task = first, end = kgen_min(first + batch, mine->end); task < end; task++)
             pool.run(pool.context, task, worker);
     }
 }
@@ -222,7 +219,7 @@ static void run_in_pool(void)
     kgen_wait_for(&pool.inside, 0);
 }
 
-static void run_job(int64_t tasks, int threads, kgen_task_fn *run, void *context, bool may_turn)
+void kgen_parallel_for(int64_t tasks, int threads, kgen_task_fn *run, void *context)
 {
     if (threads == 1 || atomic_exchange(&pool.taken, true)) {
         for (int64_t task = 0; task < tasks; task++)
@@ -232,13 +229,11 @@ static void run_job(int64_t tasks, int threads, kgen_task_fn *run, void *context
         return;
     }
     pool.threads = threads;
-    pool.backwards = may_turn && !pool.backwards;
     pool.run = run;
     pool.context = context;
     pool.float_mode = kgen_float_mode();
     for (int i = 0; i < threads; i++) {
-        pool.shares[i].first = tasks * i / threads;
-        atomic_store_explicit(&pool.shares[i].next, pool.shares[i].first, memory_order_relaxed);
+        atomic_store_explicit(&pool.shares[i].next, tasks * i / threads, memory_order_relaxed);
         pool.shares[i].end = tasks * (i + 1) / threads;
     }
     if (host.parallel)  // a smaller team would end the threads that it leaves out
@@ -246,14 +241,4 @@ static void run_job(int64_t tasks, int threads, kgen_task_fn *run, void *context
     else
         run_in_pool();
     pool.taken = false;
-}
-
-void kgen_parallel_for(int64_t tasks, int threads, kgen_task_fn *run, void *context)
-{
-    run_job(tasks, threads, run, context, tasks <= SHORT_SHARE * threads);
-}
-
-void kgen_parallel_forwards(int64_t tasks, int threads, kgen_task_fn *run, void *context)
-{
-    run_job(tasks, threads, run, context, false);
 }

@@ -31,9 +31,6 @@ int kgen_most_threads(int64_t tasks, double work);
 // Where there are several tasks, they may store past the caches.
 void kgen_parallel_for(int64_t tasks, int threads, kgen_task_fn *run, void *context);
 
-// Likewise, for tasks that each prefetch much of the next one's input, or that read more than the caches hold.
-void kgen_parallel_forwards(int64_t tasks, int threads, kgen_task_fn *run, void *context);
-
 // As aligned_alloc to a cache line. Much memory comes in huge pages, which take far fewer faults and lookups.
 void *kgen_allocate(size_t bytes);
 

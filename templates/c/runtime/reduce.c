@@ -121,7 +121,7 @@ kgen_status kgen_reduce(kgen_folding *fold, kgen_workspace *workspace)
         return kgen_no_scratch(workspace);
     call.chunk_states = call.scratch + threads * fold->tiling.scratch_bytes;
 
-    (fold->outgrows_cache ? kgen_parallel_forwards : kgen_parallel_for)(tasks, threads, fold_chunk, &call);
+    kgen_parallel_for(tasks, threads, fold_chunk, &call);
     if (call.chunks > 1)
         merge_chunks(&call);
     kgen_free_scratch(call.scratch, workspace);

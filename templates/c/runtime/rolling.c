@@ -134,7 +134,7 @@ static kgen_status run_stretches(stretch *parts, int count, kgen_workspace *work
         return kgen_no_scratch(workspace);
     for (stretch *s = parts; s < parts + count; s++) {
         kgen_clear_scratch(&s->tiling, s->threads, s->scratch = scratch);
-        kgen_parallel_forwards(s->slots.pieces, s->threads, slide_slots, s);
+        kgen_parallel_for(s->slots.pieces, s->threads, slide_slots, s);
     }
     kgen_free_scratch(scratch, workspace);
     return KGEN_OK;

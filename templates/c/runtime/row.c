@@ -95,7 +95,7 @@ kgen_status kgen_rows(kgen_folding *fold, kgen_workspace *workspace)
     call.scratch = kgen_take_scratch(&fold->tiling, threads, 0, workspace);
     if (!call.scratch)
         return kgen_no_scratch(workspace);
-    kgen_parallel_forwards(fold->slots.pieces, threads, run_row_tile, &call);
+    kgen_parallel_for(fold->slots.pieces, threads, run_row_tile, &call);
     kgen_free_scratch(call.scratch, workspace);
     return KGEN_OK;
 }

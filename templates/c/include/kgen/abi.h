@@ -44,12 +44,11 @@ typedef void kgen_map_fn(const kgen_run *run, int64_t n);
 
 typedef struct {
     kgen_signature signature;
-    kgen_map_fn *contiguous;  // every step is the element's size
-    kgen_map_fn *scalar;      // likewise, but an input's step may be 0
+    kgen_map_fn *contiguous;  // every step is the element's size, but that an input's may be 0
     kgen_map_fn *strided;     // any steps
-    // Rows that suit `scalar`. With `streams` it may write the first output past the caches.
+    // Rows that suit `contiguous`. With `streams` it may write the first output past the caches.
     void (*broadcast)(const kgen_run *run, int64_t rows, int64_t n, bool streams);
-    // Optional, for rows that fill a vector and suit `scalar` but for some inputs, whose step is `spacing` elements.
+    // Optional, for rows that fill a vector and suit `contiguous` but for some inputs, whose step is `spacing` elements.
     struct {
         void (*run)(const kgen_run *run, int64_t rows, int64_t n);
         uint32_t inputs;  // a bit for each
@@ -61,9 +60,8 @@ typedef struct {
 
 // A slot is one (a, c) of an (A, B, C) view: the place of one state. A tile is a range of B for
 // some slots, with contiguous rows. For a `rows` variant a row is one slot's range; for `columns`
-// it is all slots at one b. A row has at least `lanes` elements, except in `fixed` variants, and in
-// `rows` of a reduction, which overruns a shorter one. In `columns` of a reduction with several
-// inputs, one may have a step of 0: its rows are then one vector each.
+// it is all slots at one b. A row has at least `lanes` elements, except in `fixed` variants.
+// In `columns` of a reduction with several inputs, one may have a step of 0: its rows are then one vector each.
 typedef struct {
     kgen_run run[KGEN_MAX_OPERANDS];
     int64_t slots;

@@ -52,25 +52,12 @@ KGEN_INLINE bool kgen_has_middling_rows(const kgen_tile *t)
     return t->slots > 2 * LANES && lead.row_step == t->slots * lead.step && lead.row_step <= 2048;
 }
 
-// For loops that pause between loads, as to write a row or to branch on a block. Then no CPU keeps up with memory.
-KGEN_INLINE bool kgen_is_worth_prefetching(const kgen_tile *t)
-{
-    return !kgen_prefetcher_keeps_up() || (t->outgrows_cache && t->length >= WIDE_ROW * LANES);
-}
-
 // Keeps the compiler from moving loads past each other. A prefetcher follows them best in order.
 KGEN_INLINE void kgen_keep_order(void) { __asm__ volatile("" ::: "memory"); }
 
 KGEN_INLINE char *kgen_cell(kgen_run run, int64_t row, int64_t column, int size)
 {
     return run.data + row * run.row_step + column * size;
-}
-
-KGEN_INLINE void kgen_swap(char **a, char **b)
-{
-    char *first = *a;
-    *a = *b;
-    *b = first;
 }
 
 // Makes the n rows of a dense matrix the columns of a buffer, and fills up its last vectors.

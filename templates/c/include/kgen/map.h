@@ -4,13 +4,6 @@
 #include "kernel.h"
 #include "op.h"
 
-// For a loop that does little but load from so many arrays. Copying just one through memory
-// leaves room for early requests on any CPU.
-KGEN_INLINE int64_t kgen_prefetch_distance(int arrays, bool streams)
-{
-    return kgen_prefetcher_keeps_up() && !(streams && arrays == 1) ? AHEAD_OF_PREFETCHER : AHEAD_OF_MAP;
-}
-
 KGEN_INLINE kgen_run kgen_dense(char *data, int size) { return (kgen_run){data, size, 0}; }
 KGEN_INLINE kgen_run kgen_from_row(kgen_run run, int64_t row) { return (kgen_run){kgen_row(run, row), run.step, 0}; }
 KGEN_INLINE const void *kgen_at(kgen_run run, int64_t i) { return run.data + i * run.step; }

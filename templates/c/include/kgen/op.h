@@ -23,32 +23,30 @@
 #define SHORTENS_POSITIONS (1 << 6)  // to 32 bits
 #define APPENDS (1 << 7)             // it has `append`, which is cheaper than `apply`
 #define CHOOSES (1 << 8)             // it has `beats`, since `append` takes all of one side
-#define ADDS_SQUARES (1 << 9)        // it has `add_squares`
-#define FOLDS_IN_BLOCKS (1 << 10)    // so that rounding errors don't pile up
-#define WIDENS (1 << 11)             // it has the type `wide`, in which a state is held between blocks
-#define HALVES (1 << 12)             // what runs between blocks has half the lanes
+#define FOLDS_IN_BLOCKS (1 << 9)     // so that rounding errors don't pile up
+#define WIDENS (1 << 10)             // it has the type `wide`, in which a state is held between blocks
+#define HALVES (1 << 11)             // what runs between blocks has half the lanes
 
 // Of a scan.
-#define SCANS (1 << 13)
-#define EXCLUDES (1 << 14)     // each element from its own result
-#define REVERSES (1 << 15)
-#define COMPENSATES (1 << 16)  // the rounding of the fields in FLOAT_SUMS(X)
+#define SCANS (1 << 12)
+#define EXCLUDES (1 << 13)     // each element from its own result
+#define REVERSES (1 << 14)
+#define COMPENSATES (1 << 15)  // the rounding of the fields in FLOAT_SUMS(X)
 
 // Of a row kernel. PER_SLOT has a bit for each operand that has one element for a row.
-#define BEGINS (1 << 17)         // it has `begin`, which loads those
-#define FINISHES (1 << 18)       // it has `finish`, which stores them
-#define WRITES_ROWS (1 << 19)    // it has `write_at`
-#define PIPELINES (1 << 20)      // a row is written during the next one's last pass
-#define HAS_POSITIONS (1 << 21)  // some pass reads `index`
-#define IS_LAST (1 << 22)        // of its passes
+#define BEGINS (1 << 16)         // it has `begin`, which loads those
+#define FINISHES (1 << 17)       // it has `finish`, which stores them
+#define WRITES_ROWS (1 << 18)    // it has `write_at`
+#define HAS_POSITIONS (1 << 19)  // some pass reads `index`
+#define IS_LAST (1 << 20)        // of its passes
 
 // Of a rolling or a grouped fold.
-#define READS_COUNT (1 << 23)   // in `read`
-#define NEEDS_COUNTS (1 << 24)  // there or in `write`
+#define READS_COUNT (1 << 21)   // in `read`
+#define NEEDS_COUNTS (1 << 22)  // there or in `write`
 
 // Of a mesh op.
-#define WRITES_DATA (1 << 25)
-#define ADDS (1 << 26)
+#define WRITES_DATA (1 << 23)
+#define ADDS (1 << 24)
 
 #define KGEN_ONE(...) +1
 #define KGEN_COUNT(list) (0 list(KGEN_ONE))

@@ -8,7 +8,6 @@ enum {
 
     // How many bytes early a loop asks for its operands. The CPU's own prefetcher stops at each page.
     AHEAD_OF_MAP = 4096,
-    AHEAD_OF_PREFETCHER = 256,  // where that keeps up
     AHEAD_ALONG = 2048,
     AHEAD_ACROSS = 256,
     AHEAD_IN_ORDER = 8192,
@@ -23,7 +22,6 @@ enum {
     WORK_TO_WAKE = 150000,    // likewise for waking one
     SPIN_NANOSECONDS = 200000,
     CLAIMS = 4,        // of what is left of a share, a thread claims one in so many
-    SHORT_SHARE = 64,  // tasks: of a longer one, too little stays in the cache to be worth turning round for
 };
 
 // ---- Tiles ----
@@ -107,8 +105,7 @@ enum {
 
 enum {
     STRIP = 16,                        // vectors of columns that go through the passes together
-    LONGEST_PIPELINED = 128,           // vectors of a row: the first cache level then holds its neighbours too
-    ROWS_TILE_BYTES = 128 << 10,       // a kernel overlaps the work on a tile's rows
+    ROWS_TILE_BYTES = 128 << 10,       // a kernel asks for each row during the one before
     SMALL_ROWS_TILE_BYTES = 32 << 10,  // if it is staged, or if threads would have too few to share
     FEW_TILES = 16,
     COLUMNS_TILE_BYTES = 256 << 10,

@@ -27,10 +27,8 @@ KGEN_INLINE void map_row(const kgen_run *run, const numbers *held, int64_t n, bo
     if (!ends_in_order)
         last = compute_at(run, held, n - LANES);
 
-#define MOVING(name, k, ...) +(run[k].step != 0)
     char *const lead = run[LEAD].data;
     const int64_t aligned = kgen_next_aligned(lead, LEAD_SIZE, n);
-    const int64_t ahead = OP(IS_COSTLY) ? AHEAD_OF_MAP : kgen_prefetch_distance(0 ARRAYS(MOVING), streams);
     kgen_lines streamed = {0};
     if (OP(STREAMS) && streams) {
         streamed = kgen_lines_within(lead + aligned * LEAD_SIZE, lead + (n - 1) * LEAD_SIZE);
@@ -38,7 +36,7 @@ KGEN_INLINE void map_row(const kgen_run *run, const numbers *held, int64_t n, bo
         kgen_prefetch_ahead(lead, (n - 1) * LEAD_SIZE);
     }
 
-#define PREFETCH(name, k, ...) kgen_prefetch_ahead(kgen_at(run[k], i), ahead);
+#define PREFETCH(name, k, ...) kgen_prefetch_ahead(kgen_at(run[k], i), AHEAD_OF_MAP);
     int64_t i = aligned;
 #if OP(IS_COSTLY)
     // Results are stored a turn late. An array often lies just past another within a page, and the CPU
@@ -59,7 +57,7 @@ KGEN_INLINE void map_row(const kgen_run *run, const numbers *held, int64_t n, bo
 #else
 #define PREFETCH_OUTPUT(name, k, size, ...)        \
     if (!(OP(STREAMS) && k == LEAD && streams)) \
-        kgen_prefetch_ahead(run[k].data + i * size, ahead);
+        kgen_prefetch_ahead(run[k].data + i * size, AHEAD_OF_MAP);
     for (; i < n - LANES; i += LANES) {
         ARRAYS(PREFETCH)
         OUTPUTS(PREFETCH_OUTPUT)
@@ -125,28 +123,3 @@ static void NAMED(broadcast)(const kgen_run *run, int64_t rows, int64_t n, bool 
             map_row(runs, &held, n, false);
     }
 }
-
-static void NAMED(scalar)(const kgen_run *run, int64_t n)
-{
-    NAMED(broadcast)(run, 1, n, false);
-}
-
-static void NAMED(contiguous)(const kgen_run *run, int64_t n)
-{
-#define DENSE(name, k, size, ...) [k] = kgen_dense(run[k].data, size),
-    if (OP(IS_COSTLY) || OP(LOOKS_UP) || KGEN_COUNT(NUMBERS))  // not worth a loop of its own
-        NAMED(broadcast)(run, 1, n, false);
-    else if (n < LANES)
-        NAMED(strided)(run, n);
-    else
-        map_row((kgen_run[]){OPERANDS(DENSE)}, NULL, n, false);
-}
-
-const kgen_map_kernel NAMED(kernel) = {
-    .signature = KGEN_SIGNATURE(INPUTS, OUTPUTS),
-    .contiguous = NAMED(contiguous),
-    .scalar = NAMED(scalar),
-    .strided = NAMED(strided),
-    .broadcast = NAMED(broadcast),
-    OPTIONAL_VARIANTS
-};

@@ -35,7 +35,12 @@ KGEN_INLINE void store_at(const kgen_run *run, int64_t i, results r)
 #define SPREAD(name, k, size, ...) [k] = kgen_spread(kgen_from_row(top[k], row), &vectors[k], size),
 #define FROM_ROW(name, k, ...) [k] = kgen_from_row(top[k], row),
 
-static kgen_map_fn NAMED(contiguous);
+static void NAMED(broadcast)(const kgen_run *run, int64_t rows, int64_t n, bool streams);  // the skeleton's own
+
+static void NAMED(contiguous)(const kgen_run *run, int64_t n)
+{
+    NAMED(broadcast)(run, 1, n, false);
+}
 
 static void NAMED(strided)(const kgen_run *run, int64_t n)
 {
@@ -55,7 +60,14 @@ static void NAMED(strided)(const kgen_run *run, int64_t n)
 
 #ifdef INTERLEAVED
 #include "interleaved.h"
-#define OPTIONAL_VARIANTS .interleaved = {NAMED(interleaved), INTERLEAVED, SPACING}
-#else
-#define OPTIONAL_VARIANTS
 #endif
+
+const kgen_map_kernel NAMED(kernel) = {
+    .signature = KGEN_SIGNATURE(INPUTS, OUTPUTS),
+    .contiguous = NAMED(contiguous),
+    .strided = NAMED(strided),
+    .broadcast = NAMED(broadcast),
+#ifdef INTERLEAVED
+    .interleaved = {NAMED(interleaved), INTERLEAVED, SPACING},
+#endif
+};

@@ -6,10 +6,7 @@
 KGEN_INLINE tile open_tile(const kgen_tile *t)
 {
 #define GIVEN(name, k, ...) t->run[k],
-    return (tile){
-        .run = {RUNS(GIVEN)}, t->slots, t->length, t->index, t->count,
-        .prefetches_along = OP(IS_COSTLY) || kgen_is_worth_prefetching(t),
-    };
+    return (tile){.run = {RUNS(GIVEN)}, t->slots, t->length, t->index, t->count, .prefetches_along = true};
 }
 
 #if OP(WRITES_ROWS)
@@ -17,41 +14,28 @@ KGEN_INLINE tile open_tile(const kgen_tile *t)
 KGEN_INLINE void write_row(tile t, int64_t slot)
 {
 #define ALIGNED(name, k, size, ...) IS_ALONG(k) ? kgen_next_aligned(kgen_row(t.run[k], slot), size, t.length) :
+#define PREFETCH_NEXT_ROW(name, k, size, ...) \
+    if (IS_ALONG(k))                          \
+        kgen_prefetch_ahead(kgen_cell(t.run[k], slot, i, size), t.run[k].row_step);
     write_at(t, slot, 0);
-    int64_t i = OUTPUTS(ALIGNED) LANES;
-    for (; t.prefetches_along && i < t.length - LANES; i += LANES) {
-        prefetch_next_row(t, slot, i);
+    for (int64_t i = OUTPUTS(ALIGNED) LANES; i < t.length - LANES; i += LANES) {
+        INPUTS(PREFETCH_NEXT_ROW)
         write_at(t, slot, i);
     }
-    for (; !OP(IS_COSTLY) && i < t.length - LANES; i += LANES)
-        write_at(t, slot, i);
     write_at(t, slot, t.length - LANES);
 }
 #endif
 
 static void NAMED(rows)(const kgen_tile *given, void *states)
 {
-#define SPARE(name, k, ...) t.kept_before[k - FIRST_KEPT] = given->run[k + KEPT_COUNT].data;
-#define SWAP(name, k, ...) kgen_swap(&t.run[k].data, &t.kept_before[k - FIRST_KEPT]);
 #define ALONG(pass) t.k = settle_##pass(t.k, fold_lanes_##pass(fold_row_##pass(t, slot)), t.count);
     tile t = open_tile(given);
-#if OP(PIPELINES)
-    t.pipelines = t.slots > 1 && t.length <= LONGEST_PIPELINED * LANES;
-    KEPT(SPARE)
-#endif
     for (int64_t slot = 0; slot < t.slots; slot++) {
 #if OP(BEGINS)
         t.k = begin(t, slot, splat_lane(0));
 #endif
         PASSES(ALONG)
-#if OP(PIPELINES)
-        if (!t.pipelines || slot == t.slots - 1)
-            write_row(t, slot);
-        t.before = t.k;
-        if (t.pipelines) {
-            KEPT(SWAP)
-        }
-#elif OP(WRITES_ROWS)
+#if OP(WRITES_ROWS)
         write_row(t, slot);
 #endif
 #if OP(FINISHES)
@@ -96,6 +80,6 @@ const kgen_fold_kernel NAMED(kernel) = {
     .rows.fold = KGEN_FOR(KGEN_ROWS, rows),
     .columns.fold = KGEN_FOR(KGEN_COLUMNS, columns),
     .per_slot = PER_SLOT,
-    .kept = KEPT_COUNT * (1 + OP(PIPELINES)),
+    .kept = KGEN_COUNT(KEPT),
     .kept_size = KGEN_WIDEST,
 };

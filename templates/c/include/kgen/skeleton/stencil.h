@@ -35,17 +35,3 @@ static void NAMED(broadcast)(const kgen_run *run, int64_t rows, int64_t n, bool 
         for (int64_t row = 0; row < rows; row++)
             map_row((kgen_run[]){ARRAYS(SPREAD) OUTPUTS(FROM_ROW)}, &held, n);
 }
-
-static void NAMED(contiguous)(const kgen_run *run, int64_t n)
-{
-    NAMED(broadcast)(run, 1, n, false);
-}
-
-const kgen_map_kernel NAMED(kernel) = {
-    .signature = KGEN_SIGNATURE(INPUTS, OUTPUTS),
-    .contiguous = NAMED(contiguous),
-    .scalar = NAMED(contiguous),
-    .strided = NAMED(strided),
-    .broadcast = NAMED(broadcast),
-    OPTIONAL_VARIANTS
-};

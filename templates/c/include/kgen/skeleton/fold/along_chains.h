@@ -8,26 +8,16 @@ KGEN_INLINE tile skip(tile t, int64_t rows, int64_t columns)
     return t;
 }
 
-// `apply` to `a` and the vector at i.
-KGEN_INLINE state extend(state a, tile t, int64_t i)
-{
-#if OP(ADDS_SQUARES)
-    return add_squares_at(a, t, 0, i);
-#else
-    return apply(a, read_along(t, 0, i));
-#endif
-}
-
 // Folds the next 1, 4 or 8 vectors, in chains of up to four.
 KGEN_INLINE state fold_next(tile t, int vectors)
 {
-    if (t.prefetches_along)
-        KGEN_UNROLL for (int v = 0; v < vectors; v++)
-            prefetch_along(t, 0, v * LANES);
+    KGEN_UNROLL for (int v = 0; v < vectors; v++)
+        prefetch_along(t, 0, v * LANES);
     t.prefetches_along = false;
     state chain[2];
     KGEN_UNROLL for (int v = 0; v < vectors; v++) {
-        chain[v / 4] = v % 4 ? extend(chain[v / 4], t, v * LANES) : read_along(t, 0, v * LANES);
+        const state next = read_along(t, 0, v * LANES);
+        chain[v / 4] = v % 4 ? apply(chain[v / 4], next) : next;
         kgen_keep_order();
     }
     return vectors > 4 ? apply(chain[0], chain[1]) : chain[0];

@@ -9,7 +9,7 @@ KGEN_INLINE state fold_four_rows(tile t, int64_t slot)
     state a[4];
     int64_t i = LANES;
     KGEN_UNROLL for (int r = 0; r < 4; r++)
-        a[r] = blend(init(), read_along(t, slot + r, 0), lane_numbers() < (lane)kgen_min(t.length, LANES));
+        a[r] = read_along(t, slot + r, 0);
     for (; i + LANES <= t.length; i += LANES)
         KGEN_UNROLL for (int r = 0; r < 4; r++)
             a[r] = join(a[r], read_along(t, slot + r, i));
@@ -44,8 +44,6 @@ KGEN_INLINE int64_t fold_batch(tile t, int64_t first, state *rows)
 // `so_far` has the slot's state in that lane.
 KGEN_INLINE state fold_slot(tile t, int64_t slot, const total *so_far, int own)
 {
-    if (!OP(SCANS) && t.length < LANES)
-        return blend(init(), read_along(t, slot, 0), lane_numbers() < (lane)t.length);
 #if OP(CHOOSES)
     return fold_row_from(t, slot, t.fresh ? init() : permute(narrow(*so_far), splat_lane(own)), t.fresh);
 #else
@@ -63,8 +61,7 @@ KGEN_INLINE void fold_rows(tile t, total *totals)
 #endif
         state *rows = batch + (FOLDS_BATCHES && first < folded ? first % ROW_BATCH : 0);
         int count = (int)kgen_min(LANES, t.slots - first), level = 0;
-        const bool are_short = (KGEN_COUNT(INPUTS) == 1 || t.length >= LANES) && t.length <= SHORT_ROW * LANES;
-        if (!OP(SCANS) && !OP(IS_COSTLY) && count % 4 == 0 && are_short) {
+        if (!OP(SCANS) && !OP(IS_COSTLY) && count % 4 == 0 && t.length <= SHORT_ROW * LANES) {
             level = 2, count /= 4;
             for (int r = 0; r < count; r++)
                 rows[r] = fold_four_rows(t, first + 4 * r);

@@ -21,14 +21,14 @@ KGEN_INLINE tile open_tile(const kgen_tile *t)
 #define GIVEN(name, k, ...) t->run[k],
     return (tile){
         .run = {RUNS(GIVEN)}, t->slots, t->length, t->index, t->count, t->fresh,
-        .prefetches_along = OP(IS_COSTLY) || (OP(CHOOSES) ? kgen_is_worth_prefetching(t) : !kgen_prefetcher_keeps_up()),
+        .prefetches_along = true,
         .outgrows_cache = !OP(REVERSES) && t->outgrows_cache && kgen_has_middling_rows(t),
     };
 }
 
 KGEN_INLINE bool is_worth_prefetching_across(tile t)
 {
-    return !t.outgrows_cache && t.slots >= WIDE_ROW * LANES && (OP(CHOOSES) || t.prefetches_along);
+    return !t.outgrows_cache && t.slots >= WIDE_ROW * LANES;
 }
 
 // The CPU's own prefetcher stops at each page, and loses track of many rows at once.
@@ -70,13 +70,6 @@ KGEN_INLINE state read_at(tile t, int64_t row, int64_t column, positions index)
 {
     return read(INPUTS(LOAD) index, t.count);
 }
-
-#if OP(ADDS_SQUARES)
-KGEN_INLINE state add_squares_at(state a, tile t, int64_t row, int64_t column)
-{
-    return add_squares(a, INPUTS(LOAD) t.count);
-}
-#endif
 
 // LANES elements of a slot's row, from the ith that is visited.
 KGEN_INLINE state read_along(tile t, int64_t slot, int64_t i)

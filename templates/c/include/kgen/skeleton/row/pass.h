@@ -10,27 +10,10 @@ KGEN_INLINE void prefetch_along(tile t, int64_t slot, int64_t i)
     OUTPUTS(PREFETCH_OUTPUT)
 }
 
-#if OP(IS_LAST) && OP(PIPELINES)
-// Writes part of the row before and asks for the next, so that arithmetic, division and memory are busy at once.
-KGEN_INLINE void write_previous(tile t, int64_t slot, int64_t i)
-{
-#define TAKE_KEPT(name, k, ...) t.run[k].data = t.kept_before[k - FIRST_KEPT];
-    prefetch_next_row(t, slot, i);
-    t.k = t.before;
-    KEPT(TAKE_KEPT)
-    if (slot > 0)
-        write_at(t, slot - 1, i);
-}
-#endif
-
 KGEN_INLINE state read_along(tile t, int64_t slot, int64_t i)
 {
     if (OP(IS_LAST) && OP(IS_COSTLY) && t.prefetches_along)
         prefetch_along(t, slot, i);
-#if OP(IS_LAST) && OP(PIPELINES)
-    if (t.pipelines)
-        write_previous(t, slot, i);
-#endif
     return read_at(t, slot, i, POSITIONS(lane_numbers(), t.index + i));
 }
 
