@@ -47,7 +47,7 @@ WORTH_A_TABLE = 64  # the cost for a full vector of bytes, from which a table is
 
 # ---- Short axes ----
 
-LONGEST_UNROLLED = 8  # each element of it takes operands of its own
+LONGEST_UNROLLED = 16  # each element of it takes operands of its own
 LARGEST_POOL = 16  # elements of a window that is unrolled
 LONGEST_CONSTANT = 20  # the B that a fold may be compiled for; LONGEST_UNROLLED in tuning.h
 WORTH_SPECIALISING = 1 << 19  # elements, from which a kernel for one extent is worth compiling

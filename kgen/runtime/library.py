@@ -14,7 +14,7 @@ from kgen.runtime import native, parts, threads, usage
 from kgen.runtime.arrays import dtype_of
 from kgen.schedule.buffers import Along
 from kgen.schedule.kernels import Kernel, program_for
-from kgen.schedule.variants import Build, Layouts
+from kgen.schedule.variants import WHOLE, Build, Layouts
 from kgen.spec import catalog as catalogs
 from kgen.spec.catalog import Catalog
 from kgen.spec.loader import SpecFile
@@ -27,8 +27,6 @@ from kgen.toolchain.errors import BuildError, NoCompilerError
 from kgen.toolchain.sources import Reader
 
 Conversion = tuple[native.Layout, DType]  # an array's layout, and the kernel's dtype for it
-
-_WHOLE = Build()
 
 
 class Library:
@@ -85,7 +83,7 @@ class Library:
         inputs: Iterable[Conversion],
         outputs: Iterable[Conversion],
         along: Along | None = None,
-        build: Build = _WHOLE,
+        build: Build = WHOLE,
     ) -> native.Binding:
         """`along` is given for a fold."""
         self.preload([(kernel, build)])
@@ -118,7 +116,7 @@ class Library:
         """Gives it all its variants."""
         self._load(kernel, build._replace(layouts=Layouts.ALL))
 
-    def _descriptor(self, kernel: Kernel, build: Build = _WHOLE) -> ctypes.c_void_p:
+    def _descriptor(self, kernel: Kernel, build: Build = WHOLE) -> ctypes.c_void_p:
         if (kernel, build.constants) not in self._loaded:
             self.note(kernel)
             self._load(kernel, build)
@@ -156,16 +154,22 @@ class Library:
             own = [*self.program(kernel).inputs.values(), *self.program(kernel).outputs.values()]
         return kernel._replace(target="cuda", shape=None, long=False, memory=() if memory == own else tuple(memory))
 
-    def cubin(self, kernel: Kernel, arch: str) -> bytes:
+    def cubin(self, kernel: Kernel, arch: str, build: Build = WHOLE) -> bytes:
+        """Only the constants of `build` count, and those not where a package has the binary."""
         from kgen.toolchain import nvcc
 
         own = self._own_sources(kernel)
         if self.folder and (found := built.find(self.folder, [arch], built.name_for(kernel.name, ".cubin", own))):
             return found[1]
-        recipe = [nvcc.flattened(own, kernel.path)] if own else self._recipe(kernel)
+        recipe = [*build.flags, *([nvcc.flattened(own, kernel.path)] if own else self._recipe(kernel))]
         with self._explaining(kernel, f" --target cuda --arch {arch}"):
             name = entries.name_for(kernel.name, ".cubin", nvcc.identity(), *nvcc.FLAGS, arch, *recipe)
-        return entries.fetch(name, lambda: nvcc.build(own or self.sources(kernel), kernel.path, arch), lambda _, c: c)
+
+        def compiled() -> bytes:
+            texts, head = own or self.sources(kernel), "".join(f"#define {name} {n}\n" for name, n in build.constants)
+            return nvcc.build(texts | {kernel.path: head + texts[kernel.path]}, kernel.path, arch)
+
+        return entries.fetch(name, compiled, lambda _, content: content)
 
     def program(self, kernel: Kernel) -> Any:
         return program_for(self.catalog, kernel)

@@ -38,12 +38,15 @@ class Build(NamedTuple):
         return [f"-D{name}={value:d}" for name, value in (*some, *self.constants)]
 
 
+WHOLE = Build()
+
+
 def likely(kernel: Kernel, shapes: Sequence[Sequence[int] | None], along: Along | None) -> Build:
     """For inputs of these shapes, if they are in C order."""
     shape = [max(extents) for extents in zip_longest(*(reversed(x or ()) for x in shapes), fillvalue=1)][::-1]
     folded = [axis for axis in range(len(shape)) if along and along.axes >> axis & 1]
     if kernel.kind != "fold" or kernel.shape or not folded:
-        return Build()
+        return WHOLE
     length, columns = math.prod(shape[axis] for axis in folded), math.prod(shape[folded[-1] + 1 :])
     is_short = 1 < length <= tuning.LONGEST_CONSTANT and math.prod(shape) >= tuning.WORTH_SPECIALISING
     is_one_run = length == math.prod(shape[folded[0] : folded[-1] + 1])
@@ -54,17 +57,17 @@ def likely(kernel: Kernel, shapes: Sequence[Sequence[int] | None], along: Along 
     if columns == 1 and length >= tuning.LONG_AXIS:
         is_short_scan = kernel.spec.family == "scan" and length <= tuning.LONG_SCAN
         return Build(Layouts.ROWS | Layouts.PERIODIC_BLOCKS * is_short_scan)
-    return Build()
+    return WHOLE
 
 
 def interleaved(inputs: Sequence[np.ndarray], out: np.ndarray) -> Build:
     """For a large map along whose rows some inputs have every second, third or fourth element."""
     last = max((axis for axis in range(-out.ndim, 0) if out.shape[axis] > 1), default=0)
     if out.size < tuning.WORTH_SPECIALISING or out.strides[last] != out.itemsize or out.shape[last] < tuning.LONG_ROW:
-        return Build()
+        return WHOLE
     steps = [x.strides[last] / x.itemsize if x.ndim >= -last and x.shape[last] > 1 else 0 for x in inputs]
     spacing = max(steps)
     if spacing not in (2, 3, 4) or not {*steps} <= {0, 1, spacing}:
-        return Build()
+        return WHOLE
     chosen = sum(1 << k for k, step in enumerate(steps) if step == spacing)
     return Build(constants=(("INTERLEAVED", chosen), ("SPACING", int(spacing))))

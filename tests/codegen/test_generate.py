@@ -173,12 +173,9 @@ def test_what_you_read_is_what_runs(generate, folder):
 
 def test_calls_with_a_specs_extents_use_its_fixed_variants(generate, folder):
     generate()
-    for layout in ("rows", "columns"):
-        edit(
-            folder / "c/include/kgen/skeleton/fold/fixed.h",
-            f"take_fixed_{layout}(t, totals, FOLD)",
-            "*totals = widen(init())",
-        )
+    skeleton = folder / "c/include/kgen/skeleton/fold"
+    edit(skeleton / "short.h", "write_total(all,", "write_total(widen(init()),")
+    edit(skeleton / "fixed.h", "take_fixed_columns(t, totals, FOLD)", "*totals = widen(init())")
     program = "from my_ops import ops\nfor shape in (2, 10), (2, 11), (1, 99, 3), (1, 99, 4):"
     program += " print(ops.sum(np.ones(shape, 'f'), axis=1).max())"
     assert output_of(program, cwd=folder.parent).split() == ["0.0", "11.0", "0.0", "99.0"]

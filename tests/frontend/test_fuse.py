@@ -1,6 +1,7 @@
 """Fused functions give what NumPy gives for the same code, on either target."""
 
 import collections
+import re
 
 import layers
 import mpmath
@@ -23,7 +24,7 @@ VIEWS += [(700, 777, 1), (1, 1025, 20), (1, 140_001, 1), (0, 5, 1)]
 
 def kernel_kinds(function, *args, **kwargs):
     text = kgen.source(kgen.fuse(function), *args, **kwargs)
-    return [line.split("/")[-1].split(".")[0] for line in text.splitlines() if line.startswith("// Generated")]
+    return re.findall(r'#include "kgen/skeleton/(\w+)\.h"', text)
 
 
 def assert_close(actual, expected, tolerance=2e-6):

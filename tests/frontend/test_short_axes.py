@@ -1,4 +1,4 @@
-"""A reduction along short axes of an outer product or a pooling becomes an expression, and gives what it would as a kernel."""
+"""A reduction along short axes becomes an expression, and gives what it would as a kernel."""
 
 import tracemalloc
 

@@ -228,7 +228,7 @@ def test_new_lengths_and_equal_layers_compile_nothing(monkeypatch):
 
     def noting(self, given):
         kernels = list(given)
-        needed.update(kernel.name for kernel in kernels)
+        needed.update((kernel.name, build.constants) for kernel, build in kernels)
         preload(self, kernels)
 
     monkeypatch.setattr(Library, "preload", noting)

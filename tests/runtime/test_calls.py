@@ -183,15 +183,13 @@ def test_bits_do_not_depend_on_threads_or_alignment(shape):
 
 def test_source_is_that_of_the_kernel_that_would_run():
     x = np.zeros((4, 10), np.int8)
-    assert "kgen_add_float64_kernel =" in kgen.source(ops.add, x, 0.5)
-    assert "kgen_lt_int8_kernel =" in kgen.source(ops.elemwise, "LT", x, x)
-    assert "kgen_cumsum_int64_from_int8_reverse_kernel =" in kgen.source(
-        ops.cumsum, x, axis=0, reverse=True, target="c"
-    )
-    assert "enum { B = 10, C = 1 };" in kgen.source(ops.argmax, x, axis=1)
-    assert "kgen_sum_int8_B10_C1_kernel =" in kgen.source(ops.reduce, "SUM", x, axis=-1)
+    assert "kgen_add_float64_##part" in kgen.source(ops.add, x, 0.5)
+    assert "kgen_lt_int8_##part" in kgen.source(ops.elemwise, "LT", x, x)
+    assert "kgen_cumsum_int64_from_int8_reverse_##part" in kgen.source(ops.cumsum, x, axis=0, reverse=True, target="c")
+    assert "#define FIXED_B 10\n#define FIXED_C 1" in kgen.source(ops.argmax, x, axis=1)
+    assert "kgen_sum_int8_B10_C1_##part" in kgen.source(ops.reduce, "SUM", x, axis=-1)
     assert "kgen_diag_int8_kernel =" in kgen.source(ops.diag, x)
-    assert "kgen_incr_mesh_indexing_int8_kernel =" in kgen.source(ops.incr_mesh_indexing, x, 1, {0: [1]})
+    assert "kgen_incr_mesh_indexing_int8_##part" in kgen.source(ops.incr_mesh_indexing, x, 1, {0: [1]})
     with pytest.raises(TypeError, match="a function of kgen's"):
         kgen.source(np.add, x, x)
 

@@ -293,6 +293,16 @@ def test_every_variant_is_reached_and_right(launched, monkeypatch, wide):
     assert set(launched) == expected
 
 
+def test_a_large_fold_is_compiled_for_its_short_axis():
+    device, rng = harness.OnDevice(ops), np.random.default_rng(0)
+    for view in [(11_001, 5, 10), (2, 3, 90_001), (50, 3, 40)]:
+        x = summable(rng, np.dtype("float32"), view)
+        np.testing.assert_array_equal(device.argmax(x, axis=1), x.argmax(1))
+        np.testing.assert_array_equal(device.cumsum(x, axis=1, reverse=True), x[:, ::-1].cumsum(1)[:, ::-1])
+    modules = [key for key in driver.device(0).loaded if len(key) == 3 and key[1].name == "cumsum_float32_reverse"]
+    assert {(), (("FIXED_B", 3),), (("FIXED_B", 5),)} <= {build.constants for _, _, build in modules}
+
+
 def test_mixed_dtypes_and_strides_take_one_launch(launched):
     x, y = to_device(X.astype(np.int8)).T, to_device(X.T.astype(np.float16))
     out = ops.add(x, y, out=to_device(np.empty((4, 3))))

@@ -109,5 +109,5 @@ def test_only_spec_errors_come_out_and_what_loads_compiles(load, pytestconfig, s
         except kgen.SpecError:
             continue
         for spec in list(library.catalog)[:1]:
-            loaded += bool(library.address(Kernel(spec, random.Random(seed).choice(spec.dtypes))))
+            loaded += bool(library.bind(Kernel(spec, random.Random(seed).choice(spec.dtypes)), [], []))
     assert loaded > 5

@@ -88,7 +88,7 @@ class Unrolling:
         return _turned_back(_fold(x, turned, [arg.broadcast_to(op.dims).arranged(order) for arg in x.args]), order)
 
     def _column(self, x: Tensor, axis: int, k: int, take: Take) -> Tensor:
-        """Element k of that axis, which is counted from the end and stays. `take` gives that of what is not pointwise."""
+        """Element k of that axis, which is counted from the end and stays. `take` gives it of a leaf."""
 
         def is_done(y: Tensor) -> bool:
             return not _has(y.dims, axis) or (y, axis, k) in self._columns

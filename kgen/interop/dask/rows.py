@@ -13,7 +13,7 @@ from kgen.runtime import launch
 from kgen.runtime.library import library_of
 from kgen.schedule.buffers import Along, Step
 from kgen.schedule.kernels import Kernel
-from kgen.schedule.variants import Build
+from kgen.schedule.variants import WHOLE
 
 
 class CutRowsError(Exception):
@@ -53,7 +53,7 @@ def _on_blocks(job: _Job, *given: Any) -> list[Any]:
     kept = [1 if axis in job.axes else extent for axis, extent in enumerate(shape)]
     outputs = [np.empty(kept if per_row else shape, dtype) for dtype, per_row in job.outputs]
     layouts, mask = tuple((x.dtype, x.shape) for x in (*inputs, *outputs)), sum(1 << axis for axis in job.axes)
-    launch.launcher(job.op, library_of((), None), _kernel(job), Along(mask), layouts, Build())(*inputs, *outputs)
+    launch.launcher(job.op, library_of((), None), _kernel(job), Along(mask), layouts, WHOLE)(*inputs, *outputs)
     return outputs
 
 

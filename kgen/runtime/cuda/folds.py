@@ -14,6 +14,7 @@ from kgen.runtime.device import DeviceArray
 from kgen.runtime.library import Library
 from kgen.schedule import launches, layouts
 from kgen.schedule.kernels import Kernel
+from kgen.schedule.variants import WHOLE, Build
 from kgen.spec.model import Reduce, Row
 
 
@@ -58,12 +59,14 @@ def _launch(
     )
     planned = (launches.sequential_launches if is_sequential else launches.BY_FAMILY[kernel.spec.family])(work)
 
-    addresses = list(map(queue.word, operands))
+    addresses, is_large = list(map(queue.word, operands)), work.slots * length >= tuning.WORTH_SPECIALISING
     for launch, shared in _with_workspace(queue, planned, work.slots, reduces, 0 if is_row else len(program.state)):
         bits = 32 if launch.variant == "across" else 64
         walks = [*layouts.layout_words(queue.op, slots, bits), *layouts.layout_words(queue.op, along, bits)]
         sharing = [launch.width, starts_early * (lead + 1), launch.chunks, launch.chunk_length, launch.interleaved]
-        queue.launch(library, kernel, launch.variant, launch.threads, [*addresses, *sharing, *shared, *walks])
+        is_short = launch.variant == "across" and length <= tuning.SHORT_COLUMN
+        build = Build(constants=(("FIXED_B", length),)) if is_short and is_large else WHOLE
+        queue.launch(library, kernel, launch.variant, launch.threads, [*addresses, *sharing, *shared, *walks], build)
 
 
 def _with_workspace(

@@ -12,6 +12,7 @@ from kgen.runtime.cuda.libraries import LIBRARIES
 from kgen.runtime.device import DeviceArray, dense_strides, recognise
 from kgen.runtime.library import Library
 from kgen.schedule.kernels import Kernel
+from kgen.schedule.variants import WHOLE, Build
 
 finished: ContextVar[list["Queue"] | None] = ContextVar("finished", default=None)  # for whoever wants to replay them
 
@@ -79,24 +80,26 @@ class Queue:
     def download(self, dense: DeviceArray, host: np.ndarray[Any, Any]) -> None:
         self.plan.steps.append(plans.Download(self.word(dense), host))
 
-    def launch(self, library: Library, kernel: Kernel, variant: str, threads: int, words: Sequence[int]) -> None:
+    def launch(
+        self, library: Library, kernel: Kernel, variant: str, threads: int, words: Sequence[int], build: Build = WHOLE
+    ) -> None:
         """`words` are the fields of the struct that the kernel takes."""
         if not threads:
             return
-        loaded, key = self.device.loaded, (library, kernel)
+        loaded, key = self.device.loaded, (library, kernel, build)
         if (key, variant) not in loaded:
             if key not in loaded:
-                loaded.setdefault(key, self._load(library, kernel))
+                loaded.setdefault(key, self._load(library, kernel, build))
             name = f"{kernel.symbol}_{variant}\0".encode()
             loaded[key, variant] = driver.ask("cuModuleGetFunction", loaded[key], driver.address_of(name))
         self.plan.steps.append(plans.Launch(variant, loaded[key, variant], threads, words))
 
-    def _load(self, library: Library, kernel: Kernel) -> int:
+    def _load(self, library: Library, kernel: Kernel, build: Build) -> int:
         if driver.is_capturing(self._first.current_stream(self.device.ordinal)):
             problem = "its kernel cannot be loaded while a CUDA graph is being captured"
             raise driver.CudaError(f"{self.op}: {problem}; make the same call once before the capture")
         library.note(kernel)
-        image = library.cubin(kernel, self.device.arch) + b"\0"  # which ends PTX
+        image = library.cubin(kernel, self.device.arch, build) + b"\0"  # which ends PTX
         return driver.ask("cuModuleLoadData", driver.address_of(image))
 
     def _maker(self, shape: tuple[int, ...], dtype: Any) -> Callable[[], Any]:

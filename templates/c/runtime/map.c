@@ -58,7 +58,8 @@ static bool suits_interleaved(const map_call *call)
     bool suits = kernel->interleaved.run && row->extent >= kernel->signature.lanes;
     for (int k = 0; suits && k < call->tiling.operands; k++) {
         const int64_t size = kernel->signature.itemsize[k], step = row->stride[k];
-        suits = kernel->interleaved.inputs >> k & 1 ? step == kernel->interleaved.spacing * size : step == size || !step;
+        const bool is_spaced = kernel->interleaved.inputs >> k & 1;
+        suits = is_spaced ? step == kernel->interleaved.spacing * size : step == size || !step;
         suits &= kgen_is_plain(call->tiling.arrays[k].format);
     }
     return suits;

@@ -48,7 +48,7 @@ typedef struct {
     kgen_map_fn *strided;     // any steps
     // Rows that suit `contiguous`. With `streams` it may write the first output past the caches.
     void (*broadcast)(const kgen_run *run, int64_t rows, int64_t n, bool streams);
-    // Optional, for rows that fill a vector and suit `contiguous` but for some inputs, whose step is `spacing` elements.
+    // Optional, for rows that fill a vector. Some inputs have a step of `spacing` elements, and the others as above.
     struct {
         void (*run)(const kgen_run *run, int64_t rows, int64_t n);
         uint32_t inputs;  // a bit for each
@@ -92,7 +92,8 @@ typedef struct {
 } kgen_variant;
 
 // A kernel may be compiled for some layouts alone. Its other variants are then KGEN_ABSENT.
-enum { KGEN_ROWS = 1, KGEN_COLUMNS = 2, KGEN_BLOCKS = 4, KGEN_PERIODIC = 8, KGEN_PERIODIC_BLOCKS = 16, KGEN_FIXED = 32 };
+enum { KGEN_ROWS = 1, KGEN_COLUMNS = 2, KGEN_BLOCKS = 4, KGEN_PERIODIC = 8, KGEN_PERIODIC_BLOCKS = 16,
+       KGEN_FIXED = 32 };
 enum { KGEN_ABSENT = 1 };
 
 typedef struct {

@@ -68,4 +68,5 @@
 #ifndef KGEN_LAYOUTS
 #define KGEN_LAYOUTS (~0)
 #endif
-#define KGEN_FOR(layouts, variant) ((KGEN_LAYOUTS) & (layouts) ? NAMED(variant) : (__typeof__(&NAMED(variant)))KGEN_ABSENT)
+#define KGEN_FOR(layouts, variant) \
+    ((KGEN_LAYOUTS) & (layouts) ? NAMED(variant) : (__typeof__(&NAMED(variant)))KGEN_ABSENT)

@@ -4,7 +4,7 @@
 // ---- Memory ----
 
 enum {
-    STREAMED_BYTES = 10 << 20,  // an output from which stores go past the caches; any sooner, and the next op loses more
+    STREAMED_BYTES = 10 << 20,  // of an output that goes past the caches; any sooner, and the next op loses more
 
     // How many bytes early a loop asks for its operands. The CPU's own prefetcher stops at each page.
     AHEAD_OF_MAP = 4096,
@@ -67,7 +67,7 @@ enum {
     ROW_BATCH = 256,
     ROW_GAP = 64 << 10,
 
-    LONG_RANGE = 64,  // from here on, B is worth vectorising along even if that takes a transposition. It fills any vector
+    LONG_RANGE = 64,  // a B that is worth vectorising along even if that takes a transposition; it fills any vector
     FOLD_TILE_BYTES = 128 << 10,   // a scan's second pass finds it in the second cache level
     LARGEST_TILE_BYTES = 1 << 20,  // a reduction has no second pass, so its tiles grow once there are plenty
     PLENTY_OF_TILES = 48,

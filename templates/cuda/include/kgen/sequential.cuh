@@ -8,6 +8,15 @@ namespace kgen {
 
 constexpr int FEW_OPERANDS = 4;  // the places of more, for several slots, would not fit in registers
 
+// A large call's short B is a constant. Its loop is unrolled, so that all its loads can be in flight.
+#ifdef FIXED_B
+#define KGEN_UNROLL_B KGEN_UNROLL
+#define KGEN_LENGTH(range) uint32(FIXED_B)
+#else
+#define KGEN_UNROLL_B KGEN_NO_UNROLL
+#define KGEN_LENGTH(range) uint32((range).size)
+#endif
+
 // One element of each of K slots, as a batch. B is one axis, and positions and offsets fit in 32 bits.
 template <int OPERANDS, int K, bool REVERSE> struct Across {
     static constexpr int SIZE = K;
@@ -29,7 +38,7 @@ template <int OPERANDS, int K, bool REVERSE> struct Across {
         call.slots.locate(starts, slots);
     }
 
-    KGEN_DEVICE uint32 index(int) const { return REVERSE ? uint32(range.size) - 1 - position : position; }
+    KGEN_DEVICE uint32 index(int) const { return REVERSE ? KGEN_LENGTH(range) - 1 - position : position; }
     KGEN_DEVICE char *at(int e, int k) const { return starts[e].at[k] + offset_of(index(e), range.axis[0].stride[k]); }
 
     template <class T> KGEN_DEVICE Items<T> read(int k) const
@@ -57,9 +66,9 @@ template <class Op, bool SCANS> KGEN_DEVICE void step_across(const typename Op::
     KGEN_UNROLL for (int e = 0; e < K; e++)
         a[e] = Op::init();
     auto next = Op::fetch(batch);
-    KGEN_NO_UNROLL for (uint32 i = 0; i < uint32(call.range.size); i++) {
+    KGEN_UNROLL_B for (uint32 i = 0; i < KGEN_LENGTH(call.range); i++) {
         const auto given = next;
-        if ((batch.position = i + 1) < uint32(call.range.size))
+        if ((batch.position = i + 1) < KGEN_LENGTH(call.range))
             next = Op::fetch(batch);
         batch.position = i;
         KGEN_UNROLL for (int e = 0; e < K; e++)

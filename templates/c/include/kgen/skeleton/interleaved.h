@@ -1,10 +1,10 @@
-// A map's variant for channels that lie interleaved. The inputs with a bit in INTERLEAVED have a step of SPACING elements.
+// A map's variant for interleaved channels. The inputs with a bit in INTERLEAVED have a step of SPACING elements.
 #pragma once
 
 #include "../transpose.h"
 
-// Takes `taken` bytes of such elements out of each 16-byte part's span, with a shuffle for each 16 bytes of that. The
-// last load steps back, so that it ends with the last element.
+// Each 16 bytes of the result come out of a `span`, with a shuffle for each 16 bytes of that. The last load steps back,
+// so that it ends with the last element.
 #define SHUFFLED(type, load)                                                    \
     type all = {0}, found, picks = {0};                                         \
     KGEN_UNROLL for (int start = 0; start < span; start += 16) {                \
@@ -18,7 +18,7 @@
     }                                                                           \
     return memcpy(to, &all, bytes)
 
-// Puts a vector of them side by side in `to`.
+// Puts a vector of such elements side by side in `to`.
 KGEN_INLINE const void *deinterleave(void *to, const char *from, int size)
 {
     const int bytes = LANES * size;

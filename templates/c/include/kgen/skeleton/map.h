@@ -98,8 +98,9 @@ static void NAMED(broadcast)(const kgen_run *run, int64_t rows, int64_t n, bool 
 #define ENTRIES(name, k, ...) [k] = kgen_dense(entries, 1),
         char entries[256];
         kgen_every_byte(entries);
+        const kgen_run table[] = {ARRAYS(ENTRIES) OUTPUTS(ENTRIES)};
         for (int i = 0; i < 256; i += LANES)
-            store_results((char *[]){entries + i}, compute_at((kgen_run[]){ARRAYS(ENTRIES)}, &held, i), (kgen_lines){0});
+            store_at(table, i, compute_at(table, &held, i));
         kgen_look_up(entries, KGEN_FIRST(ARRAYS(RUN)), top[LEAD], rows, n);
         return;
     }

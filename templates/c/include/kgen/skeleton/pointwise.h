@@ -1,4 +1,4 @@
-// What the skeletons of maps and stencils share. An op's inputs are ARRAYS(X), and NUMBERS(X) that are held in registers.
+// What maps and stencils share. An op's inputs are ARRAYS(X), and NUMBERS(X) that are held in registers.
 #pragma once
 
 #define INPUTS(X) ARRAYS(X) NUMBERS(X)

@@ -26,8 +26,9 @@ KGEN_INLINE state read_group(tile t, int group, int64_t i)
 // Reads the elements that `picks` numbers, out of the next two vectors.
 KGEN_INLINE state read_picks(tile t, vlane picks, int64_t i)
 {
-#define PICK(name, k, size, memory, lane) \
-    mix_##lane(load_##memory(t.run[k].data), load_##memory(t.run[k].data + LANES * size), KGEN_RESIZE(picks, mask_##lane)),
+#define PICK(name, k, size, memory, lane)                                                  \
+    mix_##lane(load_##memory(t.run[k].data), load_##memory(t.run[k].data + LANES * size), \
+               KGEN_RESIZE(picks, mask_##lane)),
     return read(INPUTS(PICK) POSITION(t.index + i), t.count);
 }
 

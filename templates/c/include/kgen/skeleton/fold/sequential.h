@@ -28,7 +28,8 @@ KGEN_INLINE state step_along(tile t, int64_t slot, int64_t i, int n, state a)
 
 KGEN_INLINE void IN_ORDER(rows)(tile t, total *totals)
 {
-    const int odd = (int)(t.length % LANES);  // they come first, so that whole vectors overwrite what their store spills
+    // The odd elements come first, so that whole vectors overwrite what their store spills.
+    const int odd = (int)(t.length % LANES);
     for (int64_t slot = 0; slot < t.slots; slot++) {
         const vlane own = splat_lane(slot % LANES);
         total *kept = &totals[slot / LANES];

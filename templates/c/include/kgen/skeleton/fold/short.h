@@ -42,7 +42,8 @@ KGEN_INLINE void run_short_rows(tile t, int64_t rows, char *const *out)
     _Alignas(64) char turned##k[SHORT_B * TURNED_ROWS * size]; \
     piece.run[k] = (kgen_run){turned##k, size, TURNED_ROWS * size};
 #define TURN(name, k, size, ...) kgen_pack_rows(piece.run[k], t.run[k].data + done * SHORT_B * size, n, SHORT_B, size);
-#define TURN_BACK(name, k, size, ...) kgen_unpack_rows(t.run[k].data + done * SHORT_B * size, piece.run[k], n, SHORT_B, size);
+#define TURN_BACK(name, k, size, ...) \
+    kgen_unpack_rows(t.run[k].data + done * SHORT_B * size, piece.run[k], n, SHORT_B, size);
     tile piece = t;
     RUNS(TURNED)
     for (int64_t done = 0; done < rows; done += TURNED_ROWS) {
