@@ -74,6 +74,17 @@ KGEN_INLINE void kgen_prefetch_ahead(const char *from, int64_t bytes)
     __builtin_prefetch((const void *)((uintptr_t)from + bytes));
 }
 
+// Whether the CPU keeps up by itself with a fold that does little but load. AMD's do, and requests that run ahead of
+// their prefetcher make such a fold take up to a fifth longer.
+KGEN_INLINE bool kgen_prefetcher_keeps_up(void)
+{
+#if defined(__x86_64__)
+    return __builtin_cpu_is("amd");
+#else
+    return false;
+#endif
+}
+
 // Stores a vector at an address that is a multiple of its size, past the caches where the CPU can.
 KGEN_INLINE void kgen_stream_vector(void *to, const void *vector, size_t size)
 {

@@ -3,8 +3,9 @@
 // A prefetcher follows a row best if the same few loads go through all of it, in order.
 KGEN_INLINE void read_four(state *v, tile t, int64_t slot, int64_t i)
 {
-    KGEN_UNROLL for (int k = 0; k < 4; k++)
-        prefetch_along(t, slot, i + k * LANES);
+    if (t.prefetches_along)
+        KGEN_UNROLL for (int k = 0; k < 4; k++)
+            prefetch_along(t, slot, i + k * LANES);
     t.prefetches_along = false;
     KGEN_UNROLL for (int k = 0; k < 4; k++)
         v[k] = read_along(t, slot, i + k * LANES);

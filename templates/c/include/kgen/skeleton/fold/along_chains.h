@@ -11,8 +11,9 @@ KGEN_INLINE tile skip(tile t, int64_t rows, int64_t columns)
 // Folds the next 1, 4 or 8 vectors, in chains of up to four.
 KGEN_INLINE state fold_next(tile t, int vectors)
 {
-    KGEN_UNROLL for (int v = 0; v < vectors; v++)
-        prefetch_along(t, 0, v * LANES);
+    if (t.prefetches_along)
+        KGEN_UNROLL for (int v = 0; v < vectors; v++)
+            prefetch_along(t, 0, v * LANES);
     t.prefetches_along = false;
     state chain[2];
     KGEN_UNROLL for (int v = 0; v < vectors; v++) {

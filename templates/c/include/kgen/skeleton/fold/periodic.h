@@ -26,7 +26,8 @@ KGEN_INLINE period period_of(tile t)
 
 KGEN_INLINE state read_rows(tile t, period p, int64_t v)
 {
-    prefetch_tile(t, 0, v * p.stride, AHEAD_ALONG);
+    if (t.prefetches_along)
+        prefetch_tile(t, 0, v * p.stride, AHEAD_ALONG);
     return read_at(t, 0, v * p.stride, POSITIONS(p.row, t.index + v * p.rows));
 }
 

@@ -58,7 +58,8 @@ KGEN_INLINE state scan_pair(tile t, int64_t slot, int64_t i, total row, state bl
     state a = read_along(t, slot, i), b = read_along(t, slot, i + LANES);
 #if OP(COMPENSATES)
     if (t.only_folds) {
-        prefetch_tile(t, slot, OP(REVERSES) ? t.length - LANES - i : i, AHEAD);
+        if (t.prefetches_along)
+            prefetch_tile(t, slot, OP(REVERSES) ? t.length - LANES - i : i, AHEAD);
         return apply(block, fold_pair(a, b));
     }
 #endif

@@ -21,14 +21,14 @@ KGEN_INLINE tile open_tile(const kgen_tile *t)
 #define GIVEN(name, k, ...) t->run[k],
     return (tile){
         .run = {RUNS(GIVEN)}, t->slots, t->length, t->index, t->count, t->fresh,
-        .prefetches_along = true,
+        .prefetches_along = OP(IS_COSTLY) || OP(CHOOSES) || !kgen_prefetcher_keeps_up(),
         .outgrows_cache = !OP(REVERSES) && t->outgrows_cache && kgen_has_middling_rows(t),
     };
 }
 
 KGEN_INLINE bool is_worth_prefetching_across(tile t)
 {
-    return !t.outgrows_cache && t.slots >= WIDE_ROW * LANES;
+    return !t.outgrows_cache && t.slots >= WIDE_ROW * LANES && !kgen_prefetcher_keeps_up();
 }
 
 // The CPU's own prefetcher stops at each page, and loses track of many rows at once.
