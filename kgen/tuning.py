@@ -1,4 +1,4 @@
-"""Every number by which the compiler's choices are tuned, with what it trades. Those of C are in kgen/tuning.h.
+"""Every number by which the compiler's choices are tuned, with what it trades. See also tuning.h and tuning.cuh.
 
 A cost is a rough count of instructions for a vector.
 """

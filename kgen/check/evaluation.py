@@ -98,6 +98,8 @@ def _step(node: Node, args: Sequence[Bounded], regrouped: bool) -> Bounded:
         are_ordinary = np.logical_and.reduce(np.isfinite(wide) & np.not_equal(wide, 0))  # x / 0 is no overflow
         overflows = np.isinf(value) & are_ordinary & (regrouped | (doubt > 0))
         scale = np.maximum(abs(value), _LEAST_SCALE.get(op, 0))
+        if regrouped and op == "+":  # terms that cancel here may be rounded apart there
+            scale = np.maximum(scale, np.maximum(*map(abs, given)))
         own = _ulp(scale, value.dtype) * (1 if op in ROUNDED else _ULPS.get(op, 4))
         error = np.where(overflows, np.inf, error + own * is_open)
     return Bounded(value, error)

@@ -8,7 +8,7 @@ from kgen.ir.dtypes import DType
 from kgen.schedule.layouts import pack_length
 from kgen.spec.model import Reduce, Row, Scan, Spec
 
-BLOCK, WARP, BAND, SCATTERED, FEW_OPERANDS = 256, 32, 8, 4, 4  # as in the headers
+BLOCK, WARP, BAND, SCATTERED, FEW_OPERANDS = 256, 32, 8, 4, 4  # as in tuning.cuh
 
 
 class Batch(NamedTuple):

@@ -11,6 +11,7 @@ from samples import ROOT, assert_same, disguise, output_of, random, summable
 
 import kgen
 from kgen.cli import main
+from kgen.toolchain import compiler, sources
 
 pytestmark = pytest.mark.sampled
 
@@ -293,7 +294,9 @@ def test_an_argument_may_have_any_name_that_its_skeleton_uses(load, family, buil
             return load(spec([name]))
 
     x, count = np.ones(99, np.int32), 1 if family == "elemwise" else 99
-    code = re.sub("//.*", "", kgen.source(getattr(kgen.ops, built_in), x))
+    own = kgen.source(getattr(kgen.ops, built_in), x)
+    texts = compiler.with_headers(["own.c"], lambda path: own if path == "own.c" else sources.read_installed(path))
+    code = re.sub("//.*", "", "".join(text for path, text in texts.items() if path == "own.c" or "skeleton" in path))
     names = list(filter(is_allowed, sorted({*re.findall(r"\b(?!kgen_)[a-z]\w*", code)})))
     assert len(names) > 20
     for first in range(0, len(names), 30):

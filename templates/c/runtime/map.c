@@ -48,7 +48,7 @@ static int transposed_axis(const kgen_group *all, const kgen_signature *signatur
 static void cut_tiles(map_call *call, int64_t elements, int64_t row_length)
 {
     kgen_cut(&call->along, row_length, INT64_MAX);
-    kgen_cut(&call->rows, kgen_max(1, elements / call->along.largest), 4);
+    kgen_cut(&call->rows, kgen_max(1, elements / call->along.largest), ENOUGH_ROWS);
 }
 
 static bool suits_interleaved(const map_call *call)

@@ -39,6 +39,7 @@ enum {
     TRANSPOSED_ROW_BYTES = 4096,  // both ways, a transposed tile's rows are long enough to prefetch
     TRANSPOSED_ROWS = 64,
     STREAMED_ROW_BYTES = 4096,
+    ENOUGH_ROWS = 3,        // for a tile to stay within one axis, where a number for each row needs no staging
     SHORT_ROW_VECTORS = 8,  // rows below this are joined into longer runs
     FEW_VECTORS = 16,       // of a row, up to which it has a plainer loop
     STRIDED_CHUNK = 128,    // elements that the strided variant takes through its buffers

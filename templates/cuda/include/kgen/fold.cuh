@@ -10,8 +10,6 @@
 
 namespace kgen {
 
-constexpr int BAND = 8;  // elements that a thread has in flight across columns
-
 template <int OPERANDS> struct FoldCall {
     static constexpr int COUNT = OPERANDS;
 

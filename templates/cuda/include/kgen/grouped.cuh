@@ -7,8 +7,6 @@
 
 namespace kgen {
 
-constexpr int CHUNK = 32;
-
 template <int OPERANDS> struct GroupedCall {
     const Entry *entries;
     const int64 *starts;
@@ -38,7 +36,7 @@ template <class Op> struct Member : Cursor<Op> {
     // The state that a chunk's first element, i, goes on from.
     KGEN_DEVICE state carried(int64 i) const
     {
-        return i > 0 && group_of(i - 1) == group_of(i) ? this->in(call.above, i / CHUNK - 1) : Op::init();
+        return i > 0 && group_of(i - 1) == group_of(i) ? this->in(call.above, i / GROUPED_CHUNK - 1) : Op::init();
     }
 
     // Takes some elements of this tier, and gives the last one's state.
@@ -66,15 +64,16 @@ template <class Op> KGEN_DEVICE void fold_chunks(const GroupedCall<Op::OPERANDS>
 {
     const Member<Op> m(call, call.above.length);
     if (!m.is_idle)
-        m.in(call.above, m.part) = m.template fold<false>(m.part * CHUNK, (m.part + 1) * CHUNK, Op::init());
+        m.in(call.above, m.part) =
+            m.template fold<false>(m.part * GROUPED_CHUNK, (m.part + 1) * GROUPED_CHUNK, Op::init());
 }
 
 template <class Op> KGEN_DEVICE void scan_chunks(const GroupedCall<Op::OPERANDS> &call)
 {
-    const Member<Op> m(call, (call.own.length + CHUNK - 1) / CHUNK);
-    const int64 first = m.part * CHUNK;
+    const Member<Op> m(call, (call.own.length + GROUPED_CHUNK - 1) / GROUPED_CHUNK);
+    const int64 first = m.part * GROUPED_CHUNK;
     if (!m.is_idle)
-        m.template fold<true>(first, minimum(first + CHUNK, call.own.length), m.carried(first));
+        m.template fold<true>(first, minimum(first + GROUPED_CHUNK, call.own.length), m.carried(first));
 }
 
 // A thread for each group. With a tier above, it has only the group's last chunk to take.
@@ -84,7 +83,7 @@ template <class Op> KGEN_DEVICE void fold_groups(const GroupedCall<Op::OPERANDS>
     if (m.is_idle)
         return;
     const int64 start = call.starts[m.part], end = call.starts[m.part + 1];
-    const int64 first = call.above.states ? maximum(start, (end - 1) / CHUNK * CHUNK) : start;
+    const int64 first = call.above.states ? maximum(start, (end - 1) / GROUPED_CHUNK * GROUPED_CHUNK) : start;
     const auto a = m.template fold<Op::SCANS>(first, end, first > start ? m.carried(first) : Op::init());
     if (!Op::SCANS)
         Op::write(m.at(m.part), a, 0, end - start);

@@ -5,8 +5,6 @@
 
 namespace kgen {
 
-constexpr int RADIX = 32, SORTED_CHUNK = 64, SUMMED_CHUNK = 32;
-
 struct alignas(16) Entry {
     int64 group;  // the label -1 comes after all others
     int64 position;

@@ -8,7 +8,6 @@
 namespace kgen {
 
 constexpr int MAX_AXES = 16;
-constexpr int SCATTERED = 4;  // elements or packs that a thread has in flight, where each is looked up
 
 // Where each operand has its element.
 template <int OPERANDS> struct Places {

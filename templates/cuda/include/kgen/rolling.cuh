@@ -6,8 +6,6 @@
 
 namespace kgen {
 
-constexpr int CHUNK = 8;
-
 template <int OPERANDS> struct RollingCall {
     int64 window, length;  // of the arrays
     int64 skipped;         // the first windows, which the outputs lack
@@ -51,33 +49,34 @@ template <class Op> KGEN_DEVICE void fold_chunks(const RollingCall<Op::OPERANDS>
 {
     const Slider<Op> s(call, call.above.length);
     if (!s.is_idle)
-        s.in(call.above, s.part) = s.fold(s.part * CHUNK, (s.part + 1) * CHUNK, call.window);
+        s.in(call.above, s.part) = s.fold(s.part * ROLLED_CHUNK, (s.part + 1) * ROLLED_CHUNK, call.window);
 }
 
 template <class Op> KGEN_DEVICE void fold_windows(const RollingCall<Op::OPERANDS> &call)
 {
     using state = typename Op::state;
-    const Slider<Op> s(call, (call.own.length + CHUNK - 1) / CHUNK);
-    const int64 first = s.part * CHUNK, end = minimum(first + CHUNK, call.own.length), oldest = first + 1 - call.span;
+    const Slider<Op> s(call, (call.own.length + ROLLED_CHUNK - 1) / ROLLED_CHUNK);
+    const int64 first = s.part * ROLLED_CHUNK, end = minimum(first + ROLLED_CHUNK, call.own.length);
+    const int64 oldest = first + 1 - call.span;
     if (s.is_idle)
         return;
-    if (Op::SEQUENTIAL || call.span < CHUNK || (Op::READS_COUNT && oldest < 0 && !call.own.states)) {
+    if (Op::SEQUENTIAL || call.span < ROLLED_CHUNK || (Op::READS_COUNT && oldest < 0 && !call.own.states)) {
         KGEN_NO_UNROLL for (int64 i = first; i < end; i++)
             s.put(i, s.fold(maximum(i + 1 - call.span, int64(0)), i + 1, minimum(i + 1, call.window)));
         return;
     }
 
-    const int64 core = first - (call.span / CHUNK - 1) * CHUNK;
-    state a = s.fold(maximum(oldest + CHUNK, int64(0)), core, call.window), suffixes[CHUNK];
+    const int64 core = first - (call.span / ROLLED_CHUNK - 1) * ROLLED_CHUNK;
+    state a = s.fold(maximum(oldest + ROLLED_CHUNK, int64(0)), core, call.window), suffixes[ROLLED_CHUNK];
     if (call.above.states && s.part > 0)
         a = Op::apply(a, s.in(call.above, s.part - 1));
-    KGEN_UNROLL for (int j = CHUNK - 1; j >= 0; j--) {
+    KGEN_UNROLL for (int j = ROLLED_CHUNK - 1; j >= 0; j--) {
         if (oldest + j >= 0 && oldest + j < core)
             a = Op::apply(s.get(oldest + j, call.window), a);
         suffixes[j] = a;
     }
     a = Op::init();
-    KGEN_UNROLL for (int j = 0; j < CHUNK; j++) {
+    KGEN_UNROLL for (int j = 0; j < ROLLED_CHUNK; j++) {
         if (first + j < end) {
             a = Op::apply(a, s.get(first + j, call.window));
             s.put(first + j, Op::apply(suffixes[j], a));

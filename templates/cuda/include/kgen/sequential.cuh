@@ -6,8 +6,6 @@
 
 namespace kgen {
 
-constexpr int FEW_OPERANDS = 4;  // the places of more, for several slots, would not fit in registers
-
 // A large call's short B is a constant. Its loop is unrolled, so that all its loads can be in flight.
 #ifdef FIXED_B
 #define KGEN_UNROLL_B KGEN_UNROLL

@@ -5,6 +5,8 @@
 #include <cuda_fp16.h>
 #endif
 
+#include "tuning.cuh"
+
 #define KGEN_DEVICE __device__ __forceinline__
 // Asking for only two blocks at once keeps ptxas from spilling registers to fit more.
 #define KGEN_KERNEL extern "C" __global__ __launch_bounds__(kgen::BLOCK, 2) void
@@ -41,7 +43,7 @@ template <> struct Format<bfloat16> { enum : uint32 { FRACTION = 7 }; };
 template <> struct Format<float8_e4m3fn> { enum : uint32 { FRACTION = 3, BIAS = 7, BEYOND = 0x7f, NO_NUMBER = 0x7f }; };
 template <> struct Format<float8_e5m2> { enum : uint32 { FRACTION = 2, BIAS = 15, BEYOND = 0x7c, NO_NUMBER = 0x7e }; };
 
-constexpr int BLOCK = 256, WARP = 32;  // threads
+constexpr int WARP = 32;  // threads
 
 template <class A, class B> constexpr bool is_same = false;
 template <class A> constexpr bool is_same<A, A> = true;
