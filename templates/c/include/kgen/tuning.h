@@ -7,7 +7,7 @@ enum {
     STREAMED_BYTES = 10 << 20,  // of an output that goes past the caches; any sooner, and the next op loses more
 
     // How many bytes early a loop asks for its operands. The CPU's own prefetcher stops at each page.
-    AHEAD_OF_MAP = 4096,
+    AHEAD_OF_MAP = 1024,
     AHEAD_ALONG = 2048,
     AHEAD_ACROSS = 256,
     AHEAD_IN_ORDER = 8192,
