@@ -121,9 +121,12 @@ static bool should_stream(const map_call *call)
     for (int d = 0; d < call->rows.ndim; d++)
         misalignment |= call->rows.axis[d].stride[out];
     bool apart = true;
-    for (int k = 0; k < out; k++)
+    int64_t read = 0;  // bytes for each element; narrow inputs leave the output more of the caches
+    for (int k = 0; k < out; k++) {
         apart &= tiling->data[k] != tiling->data[out];
-    return call->rows.size * call->along.size * size >= STREAMED_BYTES
+        read += tiling->access[k].step ? tiling->signature->itemsize[k] : 0;
+    }
+    return call->rows.size * call->along.size * (size + kgen_min(read, size)) >= 2 * STREAMED_BYTES
            && call->along.largest * size >= STREAMED_ROW_BYTES
            && !tiling->access[out].staged && misalignment % size == 0 && apart;
 }
