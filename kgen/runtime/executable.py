@@ -181,19 +181,20 @@ class Launch(Intrinsic):
     opcode = Opcode.LAUNCH
 
     def __init__(
-        self, op: str, library: Library, kernel: tuple[Kernel, Build], binding: Binding, inputs: int, groups: int
+        self, op: str, library: Library, kernel: Kernel, build: Build, binding: Binding, inputs: int, groups: int
     ) -> None:
         self.data, self._run = binding, binding.entry(library.runtime.kernel)
-        self._op, self._library, self._kernel, self._inputs, self._groups = op, library, kernel, inputs, groups
+        self._op, self._inputs, self._groups = op, inputs, groups
+        self._library, self._kernel, self._build = library, kernel, build
 
     def __call__(self, *operands: Any) -> None:
         status = self._run(operands)
-        for part in ("copy", "shifted") if status == Status.NOT_BUILT and self._kernel[0].kind == "map" else ():
+        for part in ("copy", "shifted") if status == Status.NOT_BUILT and self._kernel.kind == "map" else ():
             self._library.add_part(part)
             if (status := self._run(operands)) != Status.NOT_BUILT:
                 break
         if status == Status.NOT_BUILT:
-            self._library.complete(*self._kernel)
+            self._library.complete(self._kernel, self._build)
             status = self._run(operands)
         if status == Status.NO_TRANSPOSER:
             for size in {array.itemsize for array in operands}:

@@ -155,4 +155,4 @@ def launcher(
     count = len(program.inputs)
     taken = zip(layouts[:count], program.inputs.values(), strict=True)
     binding = library.bind(kernel, taken, zip(layouts[count:], program.outputs.values(), strict=True), along, build)
-    return Launch(name, library, (kernel, build), binding, count, along.size if along else 0)
+    return Launch(name, library, kernel, build, binding, count, along.size if along else 0)

@@ -124,7 +124,8 @@ class Library:
 
     def _load(self, kernel: Kernel, build: Build) -> None:
         """One with all its variants does as well, if it is at hand. A built package has those with no constants."""
-        own = self.binary(kernel) if self._own_sources(kernel) else None
+        texts = self._own_sources(kernel)
+        own = native.Binary(kernel.name, texts, Unit([kernel.path])) if texts else None
         recipe = [own.built_name] if own else self._recipe(kernel)
         whole, unit = (Unit([kernel.path], each.flags) for each in (build._replace(layouts=Layouts.ALL), build))
         with self._explaining(kernel):
@@ -132,7 +133,7 @@ class Library:
             if library or (unit != whole and native.is_cached(kernel.name, [repr(whole), *recipe])):
                 unit = whole
             library = library or native.load(
-                kernel.name, [repr(unit), *recipe], lambda: compiler.build(self.sources(kernel), unit)
+                kernel.name, [repr(unit), *recipe], lambda: compiler.build(texts or self.sources(kernel), unit)
             )
         address = library.descriptor(kernel.symbol)
         descriptor = self._loaded.setdefault((kernel, build.constants), ctypes.c_void_p(address))

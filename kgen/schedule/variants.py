@@ -6,12 +6,12 @@ A wrong guess of variants only costs a second compile.
 import math
 from collections.abc import Sequence
 from enum import IntFlag
-from itertools import zip_longest
 from typing import NamedTuple
 
 import numpy as np
 
 from kgen import tuning
+from kgen.ir import shapes
 from kgen.schedule.buffers import Along
 from kgen.schedule.kernels import Kernel
 
@@ -41,11 +41,13 @@ class Build(NamedTuple):
 WHOLE = Build()
 
 
-def likely(kernel: Kernel, shapes: Sequence[Sequence[int] | None], along: Along | None) -> Build:
+def likely(kernel: Kernel, inputs: Sequence[shapes.Extents], along: Along | None) -> Build:
     """For inputs of these shapes, if they are in C order."""
-    shape = [max(extents) for extents in zip_longest(*(reversed(x or ()) for x in shapes), fillvalue=1)][::-1]
-    folded = [axis for axis in range(len(shape)) if along and along.axes >> axis & 1]
-    if kernel.kind != "fold" or kernel.shape or not folded:
+    if kernel.kind != "fold" or kernel.shape or not along:
+        return WHOLE
+    shape = shapes.broadcast(kernel.name, inputs)
+    folded = [axis for axis in range(len(shape)) if along.axes >> axis & 1]
+    if not folded:
         return WHOLE
     length, columns = math.prod(shape[axis] for axis in folded), math.prod(shape[folded[-1] + 1 :])
     is_short = 1 < length <= tuning.LONGEST_CONSTANT and math.prod(shape) >= tuning.WORTH_SPECIALISING
