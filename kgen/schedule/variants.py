@@ -52,8 +52,9 @@ def likely(kernel: Kernel, inputs: Sequence[shapes.Extents], along: Along | None
     length, columns = math.prod(shape[axis] for axis in folded), math.prod(shape[folded[-1] + 1 :])
     is_short = 1 < length <= tuning.LONGEST_CONSTANT and math.prod(shape) >= tuning.WORTH_SPECIALISING
     is_one_run = length == math.prod(shape[folded[0] : folded[-1] + 1])
-    if is_short and is_one_run and kernel.spec.family != "row" and not 1 < columns < tuning.LONG_AXIS:
-        return Build(Layouts.BLOCKS, (("FIXED_B", length),))
+    if is_short and is_one_run and kernel.spec.family != "row":
+        is_narrow = 1 < columns < tuning.LONG_AXIS
+        return Build(Layouts.BLOCKS | Layouts.PERIODIC_BLOCKS * is_narrow, (("FIXED_B", length),))
     if columns >= tuning.LONG_AXIS:
         return Build(Layouts.COLUMNS | Layouts.BLOCKS * (length <= tuning.LONG_AXIS))
     if columns == 1 and length >= tuning.LONG_AXIS:

@@ -72,29 +72,29 @@ def test_the_exponential_below_a_maximum_is_the_usual_one(fuse, dtype, axis):
     assert_same(fuse(lambda x: np.exp(x - x.max(axis, keepdims=True)))(x), expected)
 
 
-# A function of x and y, and whether its exponential and its maximum may take their cheaper forms.
+# A function of x and y, and whether its exponential may take the cheaper form.
 PEAKS = [
-    (lambda x, y: np.exp(x - x.max(1, keepdims=True)), True, True),
-    (lambda x, y: layers.softmax.function(np.tanh(x) * 50), True, True),
-    (lambda x, y: log_sum_exp(x, 1), True, False),
-    (lambda x, y: np.exp(x - x.max(1, keepdims=True)) * np.copysign(1, x.max(1, keepdims=True)), True, False),
-    (lambda x, y: np.exp(y - x.max(1, keepdims=True)), False, False),
-    (lambda x, y: np.exp(x - x.max(1)), False, False),
-    (lambda x, y: np.exp(x - x.min(1, keepdims=True)), False, False),
-    (lambda x, y: np.exp(x.max(1, keepdims=True) - x), False, False),
-    (lambda x, y: np.exp(x - x.max(1, keepdims=True, where=y > 0, initial=-40)), False, False),
+    (lambda x, y: np.exp(x - x.max(1, keepdims=True)), True),
+    (lambda x, y: layers.softmax.function(np.tanh(x) * 50), True),
+    (lambda x, y: log_sum_exp(x, 1), True),
+    (lambda x, y: np.exp(x - x.max(1, keepdims=True)) * np.copysign(1, x.max(1, keepdims=True)), True),
+    (lambda x, y: np.exp(y - x.max(1, keepdims=True)), False),
+    (lambda x, y: np.exp(x - x.max(1)), False),
+    (lambda x, y: np.exp(x - x.min(1, keepdims=True)), False),
+    (lambda x, y: np.exp(x.max(1, keepdims=True) - x), False),
+    (lambda x, y: np.exp(x - x.max(1, keepdims=True, where=y > 0, initial=-40)), False),
 ]
 
 
 @pytest.mark.parametrize("number", range(len(PEAKS)))
 def test_only_an_elements_own_maximum_makes_its_exponential_cheaper(fuse, number):
-    function, *cheaper = PEAKS[number]
+    function, is_cheaper = PEAKS[number]
     x, y = np.random.default_rng(0).uniform(-40, 40, (2, 50, 50)).astype(np.float32)
     x[0], x[1] = -40, np.where(np.arange(50) == 7, 0.0, -0.0)
     expected = function(x + 0, y)  # NumPy's maximum of both zeros is either, and kgen's +0
     assert_close(fuse(function)(x, y), expected, 2e-5)
     text = kgen.source(kgen.fuse(function), x, y)
-    assert [name in text for name in ("exp_nonpositive", "maximum_any_zero")] == cheaper
+    assert ("exp_nonpositive" in text) == is_cheaper
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

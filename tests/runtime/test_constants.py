@@ -50,6 +50,10 @@ def test_a_fold_along_a_short_axis(builds, name, dtype, length):
         x = summable(rng, dtype, shape)
         assert_same(fold(x), plain(x))
     assert {build for build in builds if build.constants} == {(Layouts.BLOCKS, (("FIXED_B", length),))}
+    for columns in (2, 3, 5, 8, 17, 63):
+        x = summable(rng, dtype, (211, length, columns))
+        assert_same(fold(x), plain(x))
+        assert builds[-1].constants == (("FIXED_B", length),)
 
 
 @pytest.mark.exhaustive

@@ -1,4 +1,4 @@
-"""Finds `exp(x - max(x))` in a row kernel. Both halves then have a cheaper form with the same result."""
+"""Finds `exp(x - max(x))` in a row kernel. The exponential then has a cheaper form with the same result."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -10,11 +10,9 @@ from kgen.schedule.composite import Pass, Stages
 class _Peak(NamedTuple):
     """A row's maximum."""
 
-    join: Node  # the `maximum` in its pass's `apply`
     known: str  # the leaf that later stages read it from
     element: Node
     kept: set[str]  # the leaves that they may read the element from
-    is_shared: bool  # its pass also makes something else of it
 
     def shifts(self, node: Node) -> bool:
         """Whether `node` is exp(element - peak)."""
@@ -31,20 +29,14 @@ def cheaper_calls(stages: Stages) -> list[dict[Node, str]]:
     calls: list[dict[Node, str]] = [{} for _ in roots]
     for level, each in enumerate(stages.passes):
         for peak in _peaks(each):
-            sign_matters = peak.is_shared
             for later in range(level + 1, len(roots)):
-                shifted = dict.fromkeys(filter(peak.shifts, walk(roots[later])), "exp_nonpositive")
-                sign_matters |= peak.known in map(_leaf, walk(roots[later], shifted))
-                calls[later] |= shifted
-            if not sign_matters:
-                calls[level][peak.join] = "maximum_any_zero"
+                calls[later] |= dict.fromkeys(filter(peak.shifts, walk(roots[later])), "exp_nonpositive")
     return calls
 
 
 def _peaks(each: Pass) -> Iterator[_Peak]:
     fold, written = each.fold, _written(each)
-    joins = fold.apply(fold.state).results
-    for field, join in joins.items():
+    for field, join in fold.apply(fold.state).results.items():
         sides = {f"a.{field}", f"b.{field}"}
         if join.op != "maximum" or not join.dtype.is_float or {*map(_leaf, join.args)} != sides:
             continue
@@ -52,9 +44,7 @@ def _peaks(each: Pass) -> Iterator[_Peak]:
         kept = {name for name, node in each.kept.items() if node is element}
         for name, result in written.items():
             if _leaf(result) == f"a.{field}":
-                others = [node for key, node in written.items() if key != name]
-                others += [node for key, node in joins.items() if key != field]
-                yield _Peak(join, f"k.{name}", element, kept, not sides.isdisjoint(map(_leaf, walk(others))))
+                yield _Peak(f"k.{name}", element, kept)
 
 
 def _written(each: Pass) -> dict[str, Node]:

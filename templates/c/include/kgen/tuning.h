@@ -151,6 +151,7 @@ enum {
     DIAGONAL_BAND = 64,
     DIAGONAL_WORK = 100,  // instructions for an element, which misses the cache, and often the TLB
     FEW_PICKS = 8,        // fewer are too few for a loop, and are held in registers
+    SHORT_PICKS_AHEAD = 96,  // rows of under two vectors
     RUN_PART = 128,       // so much of an outer run stays in the cache between picks
     LONG_ROW_BYTES = 128 << 10,
     STREAMED_PICK_BYTES = 512,  // of a row

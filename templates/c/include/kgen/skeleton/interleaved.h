@@ -18,10 +18,31 @@
     }                                                                           \
     return memcpy(to, &all, bytes)
 
+#if KGEN_AVX == 2
+// For elements of 4 or 8 bytes. The second load starts one early, so what it brings falls into the gaps of the first.
+KGEN_INLINE const void *take_every_other(void *to, const char *from, int size)
+{
+    typedef int32_t words __attribute__((vector_size(32), aligned(1), may_alias));
+    words both = *(const words *)from;
+    const words second = *(const words *)(from + 32 - size);
+    if (size == 4)
+        __asm__("vblendps $0xaa, %1, %0, %0\n\tvpermps %0, %2, %0"
+                : "+&x"(both) : KGEN_SOURCE(second), "x"((words){0, 2, 4, 6, 1, 3, 5, 7}));
+    else
+        __asm__("vblendpd $0xa, %1, %0, %0\n\tvpermpd $0xd8, %0, %0" : "+x"(both) : KGEN_SOURCE(second));
+    return memcpy(to, &both, sizeof both);
+}
+#endif
+
 // Puts a vector of such elements side by side in `to`.
 KGEN_INLINE const void *deinterleave(void *to, const char *from, int size)
 {
     const int bytes = LANES * size;
+    kgen_prefetch_ahead(from, AHEAD_OF_MAP);
+#if KGEN_AVX == 2
+    if (SPACING == 2 && size >= 4 && bytes == KGEN_VECTOR_BYTES)
+        return take_every_other(to, from, size);
+#endif
 #if KGEN_AVX
     typedef uint8_t part __attribute__((vector_size(16), aligned(1), may_alias));
     const int span = ((bytes < 16 ? bytes : 16) - size) * SPACING + size;

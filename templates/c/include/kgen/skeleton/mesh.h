@@ -36,8 +36,10 @@ static void NAMED(rows)(kgen_run data, kgen_picks picks, kgen_run value, int64_t
 {
     KGEN_UNROLL for (int bit = 0; bit <= __builtin_ctz(LANES); bit++)
         if (n >> bit == 1)
-            for (int64_t r = 0; r < picks.count; r++)
+            for (int64_t r = 0; r < picks.count; r++) {
+                __builtin_prefetch(data.data + picks.offset[kgen_min(r + SHORT_PICKS_AHEAD, picks.count - 1)]);
                 move_short(data.data + picks.offset[r], kgen_picked_row(value, picks, r), 1 << bit, n);
+            }
 
     const int64_t ahead = kgen_rows_ahead(n * SIZE);
     for (int64_t r = 0; r < picks.count && n >= 2 * LANES; r++) {
