@@ -50,10 +50,20 @@ def test_a_fold_along_a_short_axis(builds, name, dtype, length):
         x = summable(rng, dtype, shape)
         assert_same(fold(x), plain(x))
     assert {build for build in builds if build.constants} == {(Layouts.BLOCKS, (("FIXED_B", length),))}
-    for columns in (2, 3, 5, 8, 17, 63):
+    for columns in (2, 4, 5, 8, 17, 63):
         x = summable(rng, dtype, (211, length, columns))
         assert_same(fold(x), plain(x))
         assert builds[-1].constants == (("FIXED_B", length),)
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "length"), cases(["backwards", "cumsum"], ["float64", "int64"], [17, 12, 19])
+)
+def test_a_scan_along_rows_of_a_few_vectors(builds, name, dtype, length):
+    x, (fold, plain) = summable(np.random.default_rng(length), dtype, (1003, length)), FOLDS[name]
+    assert_same(fold(x), plain(x))
+    expected = x.cumsum(1)
+    assert_same(kgen.ops.cumsum(x, 1, out=x), expected)
 
 
 @pytest.mark.exhaustive
@@ -89,6 +99,17 @@ def test_interleaved_channels(builds, dtype, spacing, gain):
         for given in ((x, y), (x, y[..., :1]), (disguise(rng, x), y)):
             assert_same(fused(*given), mixed(*given))
     assert any(("SPACING", spacing) in build.constants for build in builds)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_max_pooling_is_exact_for_nan_and_zeros(builds, dtype):
+    x = np.random.default_rng(0).choice([-0.0, -0.0, -0.0, 0.0, -1, -1, 2, -np.inf, np.nan], (64, 2, 37, 2))
+    expected = x.max((1, 3))
+    expected[expected == 0] = np.where(((x == 0) & ~np.signbit(x)).any((1, 3)), 0.0, -0.0)[expected == 0]
+    found = kgen.fuse(lambda x: x.reshape(-1, 2, 37, 2).max((1, 3)))(x.reshape(128, 74).astype(dtype))
+    assert_same(found, expected.astype(dtype))
+    assert np.array_equal(np.signbit(found[expected == 0]), np.signbit(expected[expected == 0]))
+    assert any(("SPACING", 2) in build.constants for build in builds)
 
 
 def test_a_small_call_is_compiled_for_no_extent(builds, monkeypatch):

@@ -30,9 +30,6 @@ KGEN_INLINE vlane splat_lane(lane number) { return KGEN_OF_LANE(splat_)(number);
 // Lane numbers or a mask for a field of another size. It folds away where they are constants.
 #define KGEN_RESIZE(lanes, type) __builtin_convertvector(lanes, type)
 
-// How many rows of `columns` elements a fixed variant transposes at a time.
-#define KGEN_PIECE_LENGTH(columns) (((columns) < 32 ? 32 / (columns) : 1) * 64)
-
 // Where the block that starts at i ends. What is left after it is nothing, or at least a vector.
 KGEN_INLINE int64_t kgen_block_end(int64_t i, int64_t length)
 {

@@ -99,7 +99,8 @@ enum {
     LONGEST_PERIODIC_ROW = 16,  // vectors
     MOST_SHUFFLED_LANES = 16,   // to shuffle by numbers that are not constants
     LONGEST_UNROLLED = FOLD_BAND + LONGEST_BAND,  // a B that is a constant; it has two bands at most
-    TURNED_ROWS = 128,                            // of so many elements, that are transposed at a time
+    TURNED_BYTES = 1024,                          // of short rows, that are transposed at a time
+    UNTURNED_ROW = 3,                             // vectors, from which a scan goes along such a row instead
 };
 
 // ---- Row kernels ----

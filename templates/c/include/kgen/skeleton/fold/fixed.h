@@ -1,6 +1,8 @@
 // The variants for C-ordered arrays whose B, C or both are the constants FIXED_B and FIXED_C.
 #pragma once
 
+#include "turned.h"
+
 #define HAS_FIXED_ROWS (FIXED_C == 1 || (FIXED_B && !FIXED_C))
 #define HAS_FIXED_COLUMNS (FIXED_C > 1 || (FIXED_B && !FIXED_C))
 
@@ -16,25 +18,20 @@ typedef enum { FOLD, SCAN } action;
 #define ACT(layout, ...) scan_##layout(__VA_ARGS__)
 #endif
 
-enum { FEW = FIXED_C > 1 ? FIXED_C : FIXED_B ? FIXED_B : 1, IS_FEW = FEW < 64 };
-enum { PIECE = KGEN_PIECE_LENGTH(FEW), PITCH = PIECE + LANES };
+enum { SHORTER = FIXED_C > 1 ? FIXED_C : FIXED_B ? FIXED_B : 1, IS_FEW = SHORTER < 64 };
 
-// Rows of FEW elements don't fill vectors, so pieces of the tile are transposed. `by_rows` if they are rows of B.
+// `by_rows` if the short rows are rows of B.
 KGEN_INLINE void in_transposed_pieces(tile t, total *totals, action how, bool by_rows)
 {
-#define BUFFER(name, k, size, ...)                               \
-    _Alignas(64) char buffer##k[IS_FEW ? FEW * PITCH * size : 1]; \
-    piece.run[k] = (kgen_run){buffer##k, size, PITCH * size};
-#define PACK(name, k, size, ...) kgen_pack_rows(piece.run[k], t.run[k].data + first * FEW * size, n, FEW, size);
-#define UNPACK(name, k, size, ...) kgen_unpack_rows(t.run[k].data + first * FEW * size, piece.run[k], n, FEW, size);
+    enum { FEW = IS_FEW ? SHORTER : 1, PIECE = PIECE_OF(FEW), PITCH = PIECE + LANES };
     tile piece = t;
     piece.is_cached = true;
-    RUNS(BUFFER)
+    RUNS(TURNED)
     const int64_t many = by_rows ? t.slots : t.length;
     for (int64_t done = 0, n; done < many; done += n) {
         n = many - done < PITCH ? many - done : PIECE;
         const int64_t first = OP(REVERSES) && !by_rows ? many - done - n : done;
-        INPUTS(PACK)
+        INPUTS(TURN)
         if (by_rows) {
             piece.slots = kgen_whole_vectors(n);
             ACT(columns, piece, totals + done / LANES);
@@ -46,7 +43,7 @@ KGEN_INLINE void in_transposed_pieces(tile t, total *totals, action how, bool by
         }
 #if OP(SCANS)
         if (how == SCAN) {
-            OUTPUTS(UNPACK)
+            OUTPUTS(TURN_BACK)
         }
 #endif
     }

@@ -31,11 +31,32 @@ KGEN_INLINE void scan_within_vectors(tile t, int64_t count)
     }
 }
 
+// A row of a few vectors is one block, and is scanned where it lies. The odd elements come first, as in `scan_rows`.
+KGEN_INLINE void scan_short_rows(tile t, int64_t rows)
+{
+#define BY_ROWS(name, k, size, ...) t.run[k].row_step = SHORT_B * size;
+    enum { ODD = SHORT_B % LANES };
+    RUNS(BY_ROWS)
+    const total none = widen(init());
+    const vlane is_odd = lane_numbers() < (lane)ODD;
+    for (int64_t row = 0; row < rows; row++) {
+        state block = open_block(none);
+        if (ODD)
+            block = scan_vector(t, row, 0, none, block, blend(init(), read_along(t, row, 0), is_odd));
+        KGEN_UNROLL for (int i = ODD; i < SHORT_B; i += LANES)
+            block = scan_vector(t, row, i, none, block, read_along(t, row, i));
+    }
+}
+
 static void NAMED(blocks)(const kgen_tile *given, int64_t count, const int64_t *steps)
 {
     tile t = open_tile(given);
     if (IS_SHORT)
         t.length = t.count = SHORT_B;
+    if (SHORT_B >= UNTURNED_ROW * LANES && t.slots == 1) {
+        scan_short_rows(t, count);
+        return;
+    }
     if (IS_SHORT && run_short_blocks(t, count, steps, NULL))
         return;
     if (t.slots < LANES && t.length * t.slots <= LANES) {

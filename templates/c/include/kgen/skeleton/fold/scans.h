@@ -104,19 +104,15 @@ KGEN_INLINE total scan_band(tile t, int64_t slot, int64_t first, int64_t end, to
     return close_block(columns, block);
 }
 
-KGEN_INLINE void scan_columns(tile t, total *totals)
+KGEN_INLINE void take_band(tile t, int64_t slot, int64_t first, int64_t end, total *kept)
 {
-    t.prefetches_across = is_worth_prefetching_across(t);
-    for (int64_t first = 0; first < t.length; first += SCAN_BAND) {
-        const int64_t end = kgen_min(t.length, first + SCAN_BAND);
-        for (int64_t v = 0; v * LANES < t.slots; v++) {
-            const int64_t slot = kgen_min(v * LANES, t.slots - LANES);
-            prefetch_in_order(t, first, end, slot);
 #if OP(COMPENSATES)
-            totals[v].own = scan_band(t, slot, first, end, totals[v]).own;
+    kept->own = scan_band(t, slot, first, end, *kept).own;
 #else
-            totals[v] = scan_band(t, slot, first, end, totals[v]);
+    *kept = scan_band(t, slot, first, end, *kept);
 #endif
-        }
-    }
 }
+
+#include "bands.h"
+
+KGEN_INLINE void scan_columns(tile t, total *totals) { walk_bands(t, totals); }

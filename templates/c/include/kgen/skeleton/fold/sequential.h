@@ -44,23 +44,19 @@ KGEN_INLINE void IN_ORDER(rows)(tile t, total *totals)
     }
 }
 
-KGEN_INLINE void IN_ORDER(columns)(tile t, total *totals)
+KGEN_INLINE void take_band(tile t, int64_t slot, int64_t first, int64_t end, total *kept)
 {
-    t.prefetches_across = is_worth_prefetching_across(t);
-    for (int64_t first = 0; first < t.length; first += SCAN_BAND) {
-        const int64_t end = kgen_min(t.length, first + SCAN_BAND);
-        for (int64_t v = 0; v * LANES < t.slots; v++) {
-            const int64_t slot = kgen_min(v * LANES, t.slots - LANES);
-            prefetch_in_order(t, first, end, slot);
-            state a = !OP(SCANS) && t.fresh && first == 0 ? init() : totals[v];
-            for (int64_t i = first; i < end; i++) {
-                const state next = apply(a, read_across(t, slot, i));
+    state a = !OP(SCANS) && t.fresh && first == 0 ? init() : *kept;
+    for (int64_t i = first; i < end; i++) {
+        const state next = apply(a, read_across(t, slot, i));
 #if OP(SCANS)
-                write_across(t, slot, i, OP(EXCLUDES) ? a : next);
+        write_across(t, slot, i, OP(EXCLUDES) ? a : next);
 #endif
-                a = next;
-            }
-            totals[v] = a;
-        }
+        a = next;
     }
+    *kept = a;
 }
+
+#include "bands.h"
+
+KGEN_INLINE void IN_ORDER(columns)(tile t, total *totals) { walk_bands(t, totals); }

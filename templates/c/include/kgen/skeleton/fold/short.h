@@ -1,6 +1,8 @@
 // What blocks do where B is a short constant. It is unrolled, and rows are transposed so that vectors go across them.
 #pragma once
 
+#include "turned.h"
+
 enum { IS_SHORT = FIXED_B && FIXED_B <= LONGEST_UNROLLED, SHORT_B = IS_SHORT ? FIXED_B : 1 };
 
 #if OP(SCANS)
@@ -38,19 +40,14 @@ KGEN_INLINE void run_unrolled(tile t, int64_t slot, char *const *out, int64_t pl
 
 KGEN_INLINE void run_short_rows(tile t, int64_t rows, char *const *out)
 {
-#define TURNED(name, k, size, ...)                            \
-    _Alignas(64) char turned##k[SHORT_B * TURNED_ROWS * size]; \
-    piece.run[k] = (kgen_run){turned##k, size, TURNED_ROWS * size};
-#define TURN(name, k, size, ...) kgen_pack_rows(piece.run[k], t.run[k].data + done * SHORT_B * size, n, SHORT_B, size);
-#define TURN_BACK(name, k, size, ...) \
-    kgen_unpack_rows(t.run[k].data + done * SHORT_B * size, piece.run[k], n, SHORT_B, size);
+    enum { FEW = SHORT_B, PITCH = PIECE_OF(FEW) };
     tile piece = t;
     RUNS(TURNED)
-    for (int64_t done = 0; done < rows; done += TURNED_ROWS) {
-        const int64_t n = kgen_min(TURNED_ROWS, rows - done);
+    for (int64_t first = 0; first < rows; first += PITCH) {
+        const int64_t n = kgen_min(PITCH, rows - first);
         INPUTS(TURN)
         for (int64_t slot = 0; slot < n; slot += LANES)
-            run_unrolled(piece, slot, out, done + slot);
+            run_unrolled(piece, slot, out, first + slot);
 #if OP(SCANS)
         OUTPUTS(TURN_BACK)
 #endif
