@@ -11,7 +11,7 @@ from kgen.frontend.numpy import creation, differences, indexing, joins, reductio
 from kgen.frontend.numpy.ufuncs import call
 from kgen.frontend.numpy.values import NoKernelError, dtype_of, pinned
 from kgen.ir import dtypes
-from kgen.ir.dtypes import BOOL, FLOAT8, FLOAT64, DType
+from kgen.ir.dtypes import BOOL, FLOAT64, OF_ML_DTYPES, DType
 from kgen.ir.symbols import Symbols
 from kgen.ir.tensor import Map, Tensor, mapped
 from kgen.spec import catalog
@@ -55,7 +55,7 @@ def clip(a: Tensor, a_min: Any = None, a_max: Any = None, *, min: Any = None, ma
     given = [min if a_min is None else a_min, max if a_max is None else a_max]
     bounds = {side: values.operands(a.symbols, [a, bound])[1] for side, bound in enumerate(given) if bound is not None}
     dtype = dtypes.promote(a.dtype, *map(values.kind_of, bounds.values()))
-    dtype = dtype.working if dtype in FLOAT8 and len(bounds) == 2 else dtype  # ml_dtypes has no loop for that
+    dtype = dtype.working if dtype in OF_ML_DTYPES and len(bounds) == 2 else dtype  # ml_dtypes has no loop for that
     result = a.cast(dtype)
     if dtype.is_float and len(bounds) == 2:  # the op has its own gradient at the bounds
         parts = [result, *(values.typed(a.symbols, bound, dtype) for bound in bounds.values())]

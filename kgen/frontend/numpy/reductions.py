@@ -12,7 +12,7 @@ from kgen.frontend.numpy import creation, folds, ufuncs, values, windows
 from kgen.frontend.numpy.ufuncs import call
 from kgen.frontend.numpy.values import Checked, NoKernelError, Scalar, dtype_of, pinned
 from kgen.ir import dtypes, shapes
-from kgen.ir.dtypes import BOOL, FLOAT64, INT64, UINT64
+from kgen.ir.dtypes import BOOL, FLOAT64, INT64, OF_ML_DTYPES, UINT64
 from kgen.ir.tensor import Map, Tensor, mapped, without
 from kgen.spec.programs import program_of
 
@@ -164,7 +164,8 @@ def count_nonzero(a: Tensor, axis: Any = None, *, keepdims: Any = False) -> Tens
 def norm(x: Tensor, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Tensor:
     if (axis is not None and len(_axes(x, axis)) > 2) or pinned(ord) not in (None, *[2] * (len(_axes(x, axis)) == 1)):
         raise NoKernelError("of the norms, only the Euclidean one has a kernel")
-    return _root(_fold("sum_sqr", _floated(x), axis, keepdims))
+    wanted = FLOAT64.numpy if x.dtype in OF_ML_DTYPES else None  # NumPy does not count those as floats
+    return _root(_fold("sum_sqr", _floated(x, wanted), axis, keepdims))
 
 
 def _numbers_of(a: Tensor) -> Tensor | bool:

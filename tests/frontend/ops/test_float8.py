@@ -94,6 +94,12 @@ def test_arithmetic_and_jumps_on_every_pair(fuse, dtype):
     assert_like_numpy(fuse, function, x, y, y.view(np.int8).copy())
 
 
+@pytest.mark.parametrize("dtype", [bfloat16, pytest.param(E5M2, marks=slow)], ids=["bfloat16", "float8_e5m2"])
+def test_what_numpy_has_no_loop_for_is_widened(fuse, dtype):
+    x = np.array([-3, 0, 4, 12], dtype)
+    assert_like_numpy(fuse, lambda x: (np.clip(x, 0, 5), np.clip(x, None, 5), np.linalg.norm(x)), x)
+
+
 @sample
 def test_elementwise_ops(ops, dtype):
     x, wide = codes(dtype), np.linspace(-600, 600, 256, dtype=np.float32)
