@@ -86,7 +86,7 @@ class Backward:
         pair = self._side("a", self._prefixes()) | self._side("b", {k: self._flat(x) for k, x in elements.items()})
         if not op.scans:
             is_last, seeds = self._is_last(), {name: self._flat(self._spread(g)) for name, g in seeds.items()}
-            seeds = {name: formula("where(is_last, g, 0)", g=g, is_last=is_last) for name, g in seeds.items()}
+            seeds = _only(is_last, seeds)
         else:
             seeds = {name: self._flat(g) for name, g in seeds.items()}
         live, columns = list(seeds), dict[str, Named]()
@@ -97,6 +97,8 @@ class Backward:
             live += [other for other in columns[name] if other not in live]
         own = {} if op.exclusive else dict(seeds)  # the cotangents of the states after each element
         passed = self._side("a", seeds) if op.exclusive else self._pull(apply, pair, seeds, self._names("a"))
+        if not op.scans:  # a zero that stands for no cotangent must not meet an infinite slope
+            passed = _only(is_last, passed)
         for group in _coupled(live, columns):
             for name, later in self._recurrence(group, columns, passed).items():
                 own[name] = terms.added([*filter(None, [own.get(name)]), later])
@@ -110,6 +112,9 @@ class Backward:
         vector = [passed.get(f"a.{name}") for name in group]
         if not any(vector):
             return {}
+        if self._op.program.sequential:  # nor must the zero that the scan starts from
+            is_last = self._is_last()
+            matrix = {entry: formula("where(is_last, 0, m)", m=m, is_last=is_last) for entry, m in matrix.items()}
         entries, sample = _closed(frozenset(matrix), len(group)), next(filter(None, vector))
         if len(entries) + 2 * len(group) > MAX_OPERANDS:
             problem = f"the gradient of {self._op.program.spec.name} needs a scan of more than {MAX_OPERANDS} operands"
@@ -132,7 +137,11 @@ class Backward:
         return terms.total(x, self._axes)
 
     def _is_last(self) -> Tensor:
-        return formula("k == n - 1", k=self._flat(self._positions()), n=self._count(of_results=False))
+        """In the order of the visit."""
+        k = self._flat(self._positions())
+        return (
+            formula("k == 0", k=k) if self._op.reverse else formula("k == n - 1", k=k, n=self._count(of_results=False))
+        )
 
     # ---- The forward pass's values ----
 
@@ -210,6 +219,10 @@ class Backward:
     @staticmethod
     def _side(side: str, fields: Named) -> dict[str, Tensor]:
         return {f"{side}.{name}": x for name, x in fields.items()}
+
+
+def _only(mask: Tensor, parts: Named) -> dict[str, Tensor]:
+    return {name: formula("where(mask, x, 0)", mask=mask, x=x) for name, x in parts.items()}
 
 
 def _coupled(fields: Sequence[str], columns: Mapping[str, Named]) -> list[list[str]]:

@@ -192,6 +192,30 @@ def test_the_side_that_is_not_taken_leaks_no_nan(load):
     assert slopes_of(kgen.grad(lambda x: np.where(x > 0, np.sqrt(x), 0).sum()), -1, 0, 4) == [0, 0, -1 / 32]
 
 
+def gradient_of_products(x, parts):
+    """Of the sum of the products of those parts of x, term by term."""
+    return [sum(np.prod([x[k] for k in part if k != i]) for part in parts if i in part) for i in range(len(x))]
+
+
+PRODUCTS = {
+    "prod": (lambda x: x.prod(), [range(5)]),
+    "cumprod": (lambda x: x.cumprod(), [range(k + 1) for k in range(5)]),
+    "backwards": (lambda x: ops.cumprod(x, reverse=True), [range(k, 5) for k in range(5)]),
+    "rolling": (lambda x: kgen.rolling(ops.prod, x, window=3), [range(max(0, k - 2), k + 1) for k in range(5)]),
+    "grouped": (lambda x: kgen.grouped(ops.prod, x, labels=np.arange(5) % 2, size=2), [(0, 2, 4), (1, 3)]),
+}
+
+
+@pytest.mark.parametrize(
+    "name", ["prod", "backwards", *(pytest.param(x, marks=slow) for x in ("cumprod", "rolling", "grouped"))]
+)
+def test_products_with_an_infinity(name):
+    function, parts = PRODUCTS[name]
+    gradient = kgen.grad(lambda x: function(x).sum())
+    for x in np.where(np.eye(5), np.inf, [2.0, 3, 4, 5, 6]):
+        np.testing.assert_array_equal(gradient(x), gradient_of_products(x, parts))
+
+
 def test_products_with_zeros_and_powers_at_zero():
     assert slopes_of(np.cumprod, 2, 0, 3) == [1, 8, 0]
     assert slopes_of(ops.prod, 2, 0, 3) == [0, 6, 0]
