@@ -125,7 +125,7 @@ class Library:
     def _load(self, kernel: Kernel, build: Build) -> None:
         """One with all its variants does as well, if it is at hand. A built package has those with no constants."""
         texts = self._own_sources(kernel)
-        own = native.Binary(kernel.name, texts, Unit([kernel.path])) if texts else None
+        own = _binary(kernel, texts) if texts else None
         recipe = [own.built_name] if own else self._recipe(kernel)
         whole, unit = (Unit([kernel.path], each.flags) for each in (build._replace(layouts=Layouts.ALL), build))
         with self._explaining(kernel):
@@ -141,7 +141,7 @@ class Library:
             descriptor.value = address
 
     def binary(self, kernel: Kernel) -> native.Binary:
-        return native.Binary(kernel.name, self.sources(kernel), Unit([kernel.path], []))
+        return _binary(kernel, self.sources(kernel))
 
     def note(self, kernel: Kernel) -> None:
         """A fused function notes its calls, and not their kernels."""
@@ -222,6 +222,10 @@ class Library:
         """What stands for the source that would be rendered."""
         specs = [text for file in self.catalog.files for text in (file.name, file.text)]
         return [sources.generator_fingerprint(), kernel.path, *specs]
+
+
+def _binary(kernel: Kernel, texts: dict[str, str]) -> native.Binary:
+    return native.Binary(kernel.name, texts, Unit([kernel.path], []))
 
 
 @cache
